@@ -1,0 +1,3 @@
+from edgebean.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""Every command as a typed function. Each loads on first use, so `predict` never waits for torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgebean.errors import InputError
+
+if TYPE_CHECKING:
+    from edgebean.predict import Classifier, predict
+    from edgebean.profiles import list_targets
+    from edgebean.workflows.building import build, compile, compress, evaluate, train
+    from edgebean.workflows.demo import demo
+
+__all__ = ["Classifier", "build", "compile", "compress", "demo", "evaluate", "list_targets", "predict", "train"]
+
+_HOMES = {
+    "predict": ("Classifier", "predict"),
+    "profiles": ("list_targets",),
+    "workflows.building": ("build", "compile", "compress", "evaluate", "train"),
+    "workflows.demo": ("demo",),
+}
+_TRAIN_EXTRA = ("nncf", "onnx", "safetensors", "scipy", "timm", "torch", "torchvision")
+
+
+def _load(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            try:
+                return getattr(import_module(f"edgebean.{home}"), name)
+            except ModuleNotFoundError as error:
+                if error.name not in _TRAIN_EXTRA:
+                    raise
+                raise InputError(
+                    f"`{name}` needs {error.name}, which the base install leaves out.\n"
+                    'In edgebean\'s folder, run: pip install ".[train]"'
+                ) from None
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load

@@ -1,0 +1,1 @@
+"""The bundle: the one artifact that passes through every step."""

@@ -1,0 +1,31 @@
+"""The command line: parse, call `edgebean.api`, render."""
+
+import errno
+import logging
+import sys
+
+from edgebean.cli import models  # noqa: F401  Importing registers the commands.
+from edgebean.cli.app import app
+from edgebean.errors import EdgebeanError, InputError
+
+CURES = {
+    errno.ENOSPC: "Free some space, and run the command again.",
+    errno.EACCES: "Check its permissions.",
+    errno.EROFS: "Use a place that can be written.",
+}
+
+
+def main() -> None:
+    log = logging.getLogger("edgebean")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except EdgebeanError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"{place}{error.strerror or error}. {CURES.get(error.errno or 0, 'Check the path.')}", file=sys.stderr)
+        sys.exit(InputError.exit_code)

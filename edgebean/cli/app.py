@@ -1,0 +1,32 @@
+"""The Typer application, and what its commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Turn leaf photos into a small, robust INT8 model, and check it on the device.",
+    no_args_is_help=True,
+    # Plain help does not import rich, which would double the time that it takes.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A bundle folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Put JSON alone on standard output.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"edgebean {version('edgebean')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass

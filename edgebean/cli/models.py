@@ -1,0 +1,226 @@
+"""The commands that make a model and use it on this host."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from edgebean import api
+from edgebean.cli import render
+from edgebean.cli.app import BundlePath, Json, app
+from edgebean.errors import InputError, QualityError
+
+
+def fraction(text: str) -> float:
+    numerator, _, denominator = str(text).partition("/")
+    try:
+        return float(Fraction(numerator) / Fraction(denominator or 1))
+    except (ValueError, ZeroDivisionError):
+        raise typer.BadParameter(f"{text} is not a number such as 0.008 or 2/255.") from None
+
+
+Data = Annotated[list[Path], Argument(help="Folders of class folders, with or without train/val/test above them.")]
+Out = Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
+Targets = Annotated[list[str] | None, Option("--target", help="A name from `edgebean targets`, or a profile file.")]
+RecipeName = Annotated[str | None, Option(help="A recipe's name, or a TOML file.")]
+From = Annotated[Path | None, Option("--from", help="Start from this bundle's weights, and keep its splits.")]
+Seed = Annotated[int | None, Option(help="Decides the splits that are made, and all of training.")]
+Backbone = Annotated[str | None, Option(help="Any timm model.")]
+Stages = Annotated[int | None, Option(help="Cut the backbone after this many stages; 0 keeps it whole.")]
+Size = Annotated[int | None, Option(help="The input's side, in pixels.")]
+Epochs = Annotated[int | None, Option(help="Epochs of float training.")]
+QatEpochs = Annotated[int | None, Option(help="Epochs of quantization-aware training.")]
+Calibration = Annotated[str | None, Option(help="A calibration preset's name, or a TOML file.")]
+Frames = Annotated[Path | None, Option(help="Camera frames to calibrate on as well.")]
+Ptq = Annotated[bool, Option("--ptq", help="Calibrate only, with no fine-tuning.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override any key of the recipe.")]
+Skip = Annotated[bool, Option("--skip-unreadable", help="Name unreadable photos and go on without them.")]
+
+
+@app.command()
+def build(
+    data: Data,
+    out: Out,
+    target: Targets = None,
+    recipe: RecipeName = None,
+    start_from: From = None,
+    seed: Seed = None,
+    backbone: Backbone = None,
+    stages: Stages = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    qat_epochs: QatEpochs = None,
+    calibration: Calibration = None,
+    frames: Frames = None,
+    ptq: Ptq = False,
+    settings: Settings = None,
+    skip_unreadable: Skip = False,
+    as_json: Json = False,
+) -> None:
+    """Train, compress, compile and evaluate: photos in, a bundle out."""
+    options = _overrides(
+        settings,
+        seed=seed,
+        backbone=backbone,
+        stages=stages,
+        size=size,
+        epochs=epochs,
+        qat_epochs=qat_epochs,
+        calibration=calibration,
+    )
+    with _resumable():
+        results = api.build(
+            data,
+            out,
+            targets=target or (),
+            recipe=recipe,
+            start_from=start_from,
+            frames=frames,
+            ptq=ptq,
+            skip_unreadable=skip_unreadable,
+            **options,
+        )
+    if as_json:
+        first, *others = (result.model_dump() for result in results)
+        print(json.dumps({**first, "other_targets": others}))
+    else:
+        render.evaluations(results, out)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Out,
+    recipe: RecipeName = None,
+    start_from: From = None,
+    seed: Seed = None,
+    backbone: Backbone = None,
+    stages: Stages = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    settings: Settings = None,
+    skip_unreadable: Skip = False,
+    as_json: Json = False,
+) -> None:
+    """Train a float model against an adversary."""
+    options = _overrides(settings, seed=seed, backbone=backbone, stages=stages, size=size, epochs=epochs)
+    with _resumable():
+        bundle = api.train(data, out, recipe=recipe, start_from=start_from, skip_unreadable=skip_unreadable, **options)
+    print(bundle.manifest.model_dump_json() if as_json else f"Trained {out}. Next: edgebean compress")
+
+
+@app.command()
+def compress(
+    bundle: BundlePath,
+    data: Data,
+    target: Targets = None,
+    qat_epochs: QatEpochs = None,
+    calibration: Calibration = None,
+    frames: Frames = None,
+    ptq: Ptq = False,
+    settings: Settings = None,
+    skip_unreadable: Skip = False,
+    as_json: Json = False,
+) -> None:
+    """Calibrate, then fine-tune in INT8 with the float model as teacher."""
+    options = _overrides(settings, qat_epochs=qat_epochs, calibration=calibration)
+    with _resumable():
+        done = api.compress(
+            bundle, data, targets=target or (), frames=frames, ptq=ptq, skip_unreadable=skip_unreadable, **options
+        )
+    print(done.manifest.model_dump_json() if as_json else f"Compressed {bundle}. Next: edgebean compile")
+
+
+@app.command("compile")
+def compile_(bundle: BundlePath, target: Targets = None, as_json: Json = False) -> None:
+    """Make a target's model from the compressed one."""
+    manifest = api.compile(bundle, targets=target or ["cpu"]).manifest
+    files = (str(bundle / graph.file) for built in manifest.targets.values() for graph in built.graphs)
+    print(manifest.model_dump_json() if as_json else "\n".join(files))
+
+
+@app.command()
+def evaluate(
+    bundle: BundlePath,
+    data: Annotated[Path, Argument(help="Class folders. Of a data set with splits, the test split is used.")],
+    target: Annotated[str, Option(help="Which target's file to score.")] = "cpu",
+    split: Annotated[str | None, Option(help="Use this split of DATA: val or test.")] = None,
+    epsilon: Annotated[float, Option(parser=fraction, metavar="E", help="The attacks' strength, such as 4/255.")] = 2
+    / 255,
+    skip_unreadable: Skip = False,
+    as_json: Json = False,
+) -> None:
+    """Score the shipped file beside float, and write report.html."""
+    result = api.evaluate(bundle, data, target=target, split=split, epsilon=epsilon, skip_unreadable=skip_unreadable)
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        render.evaluations([result], bundle)
+    if result.reasons:
+        raise typer.Exit(QualityError.exit_code)
+
+
+@app.command()
+def predict(
+    bundle: BundlePath,
+    paths: Annotated[list[str], Argument(help="Photos, and folders of them.")],
+    as_json: Json = False,
+) -> None:
+    """Label photos."""
+    from edgebean.predict import Failure
+
+    failed = False
+    for answer in api.predict(bundle, *paths):
+        if as_json:
+            print(json.dumps(asdict(answer)))
+        if isinstance(answer, Failure):
+            failed = True
+            print(f"{answer.path}: {answer.error}", file=sys.stderr)
+        elif not as_json:
+            print(f"{answer.path}\t{answer.label}\t{answer.confidence:.1%}")
+    if failed:
+        raise typer.Exit(InputError.exit_code)
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="A folder for the leaves and the bundle.")] = Path("demo")) -> None:
+    """Run the main job on synthetic leaves that the program draws."""
+    with _resumable():
+        result = api.demo(out)
+    render.evaluations([result], out / "bundle")
+
+
+@app.command()
+def targets(as_json: Json = False) -> None:
+    """List the devices that a model can be built for."""
+    profiles = api.list_targets()
+    if as_json:
+        print(json.dumps([profile.model_dump() for profile in profiles]))
+    else:
+        render.table(["target", "backend", "for"], ((each.name, each.backend, each.description) for each in profiles))
+
+
+def _overrides(settings: list[str] | None, **named: object) -> dict[str, Any]:
+    from edgebean.settings import require_known_keys
+    from edgebean.train.recipe import Recipe
+
+    pairs = [setting.partition("=") for setting in settings or ()]
+    options: dict[str, Any] = {key.strip(): value.strip() for key, _, value in pairs}
+    require_known_keys(Recipe, options, "--set")
+    return options | {key: value for key, value in named.items() if value is not None}
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nStopped. Any earlier bundle is whole. Run the same command to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None

@@ -1,0 +1,39 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgebean.evaluate.results import Evaluation
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def evaluations(results: Iterable["Evaluation"], bundle: Path) -> None:
+    for result in results:
+        synthetic = "; SYNTHETIC leaves" if result.synthetic else ""
+        epsilon = f"{result.robust[0].epsilon * 255:.0f}/255"
+        print(f"\n{result.target}: {result.count} {result.photos}; attacks at {epsilon}{synthetic}")
+        table(
+            ["model", "right", "95% interval", *(row.attack for row in result.robust), "size", "host latency"],
+            (
+                [
+                    model.name,
+                    f"{model.correct}/{model.count} {model.accuracy:.1%}",
+                    "{:.1%} to {:.1%}".format(*model.interval),
+                    *(f"{row.accuracy:.1%}" for row in model.robust),
+                    f"{model.size_bytes / 1e6:.2f} MB",
+                    f"{model.host_latency_ms:.2f} ms",
+                ]
+                for model in (result, *result.beside)
+            ),
+        )
+        for reason in result.reasons:
+            print(f"FAIL: {reason}")
+    print(f"\nReport: {bundle / 'report.html'}")

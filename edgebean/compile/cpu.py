@@ -1,0 +1,48 @@
+"""ONNX Runtime on a CPU."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from edgebean.compile.integer import quantize_biases, read_pixels_as_quantized
+from edgebean.compress.graph import DQ, GraphEditor
+from edgebean.errors import QualityError
+from edgebean.runtime.ort_runner import session_options
+
+FLOAT_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
+# Two products with a full uint8 activation must fit the int16 that x86 without VNNI adds them in.
+LARGEST_WEIGHT = np.iinfo(np.int16).max // (2 * 255)
+
+
+def lower(source: bytes) -> bytes:
+    graph = GraphEditor(source)
+    read_pixels_as_quantized(graph)
+    quantize_biases(graph)
+    return graph.to_bytes()
+
+
+def lint(compiled: bytes) -> None:
+    graph = GraphEditor(compiled)
+    for node in graph.of_kind(DQ):
+        weights = graph.constants.get(node.input[0])
+        if weights is not None and weights.dtype == np.int8 and np.abs(weights.astype(int)).max() > LARGEST_WEIGHT:
+            raise QualityError("The graph has 8-bit weights, which overflow on x86 without VNNI. Run `compress` again.")
+    kernels = kernels_of(compiled)
+    if in_float := sum(kernels[kind] for kind in FLOAT_CONVOLUTIONS):
+        raise QualityError(
+            f"ONNX Runtime would run {in_float} of {len(graph.of_kind('Conv'))} convolutions in float.\n"
+            "Choose a backbone of plain convolutions, such as a MobileNet, a ResNet or an EfficientNet."
+        )
+
+
+def kernels_of(graph: bytes) -> Counter[str]:
+    """The operators that ONNX Runtime really runs, after its own optimizer."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = session_options()
+        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
+        onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)

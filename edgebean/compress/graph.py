@@ -1,0 +1,103 @@
+"""A small editor for ONNX graphs, which export and the compilers share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper, numpy_helper
+
+Q, DQ = "QuantizeLinear", "DequantizeLinear"
+INPUT, OUTPUT = "pixels", "logits"
+
+
+class GraphEditor:
+    def __init__(self, graph: bytes) -> None:
+        self.model = onnx.load_from_string(graph)
+        self.nodes: list[NodeProto] = []
+        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in self.model.graph.initializer}
+        for node in self.model.graph.node:
+            if node.op_type == "Constant":
+                self.constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+            elif node.op_type == "Identity" and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self.constants[node.input[0]]
+            else:
+                self.nodes.append(node)
+
+    def of_kind(self, *kinds: str) -> list[NodeProto]:
+        return [node for node in self.nodes if node.op_type in kinds]
+
+    def producer(self, tensor: str, *kinds: str) -> NodeProto | None:
+        """The node that writes `tensor`, if it is of one of `kinds` or none is given."""
+        node = next((node for node in self.nodes if tensor in node.output), None)
+        return node if node is not None and (not kinds or node.op_type in kinds) else None
+
+    def readers(self, tensor: str) -> list[NodeProto]:
+        return [node for node in self.nodes if tensor in node.input]
+
+    def only_reader(self, tensor: str, *kinds: str) -> NodeProto | None:
+        readers = self.readers(tensor)
+        return readers[0] if len(readers) == 1 and readers[0].op_type in kinds else None
+
+    def scale_and_zero(self, node: NodeProto) -> tuple[np.ndarray, np.ndarray]:
+        return self.constants[node.input[1]], self.constants[node.input[2]]
+
+    def constant(self, value: np.ndarray | np.generic) -> str:
+        name = self._fresh("c")
+        self.constants[name] = np.asarray(value)
+        return name
+
+    def add(self, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        name = self._fresh(kind)
+        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    def redirect(self, old: str, new: str) -> None:
+        """Make every reader of `old` read `new`."""
+        for node in self.readers(old):
+            if new not in node.output:
+                node.input[:] = [new if name == old else name for name in node.input]
+
+    def shapes(self) -> dict[str, list[int]]:
+        graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(self.to_bytes()), data_prop=True).graph
+        values = (*graph.input, *graph.value_info, *graph.output)
+        return {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+
+    def to_bytes(self) -> bytes:
+        """The graph in running order, with only what its output needs."""
+        nodes = self._needed_nodes()
+        used = dict.fromkeys(name for node in nodes for name in node.input if name in self.constants)
+        tensors = [numpy_helper.from_array(self.constants[name], name) for name in used]
+        model = helper.make_model(
+            helper.make_graph(nodes, "edgebean", self.model.graph.input, self.model.graph.output, tensors),
+            producer_name="edgebean",
+            ir_version=self.model.ir_version,
+            opset_imports=self.model.opset_import,
+        )
+        model.metadata_props.extend(self.model.metadata_props)
+        onnx.checker.check_model(model, full_check=True)
+        return model.SerializeToString()
+
+    def _needed_nodes(self) -> list[NodeProto]:
+        producers = {name: node for node in self.nodes for name in node.output}
+        ordered: dict[int, NodeProto] = {}
+        pending = [producers[OUTPUT]]
+        while pending:
+            sources = (producers[name] for name in pending[-1].input if name in producers)
+            if waiting := [source for source in sources if id(source) not in ordered]:
+                pending.extend(waiting)
+            else:
+                node = pending.pop()
+                ordered.setdefault(id(node), node)
+        return list(ordered.values())
+
+    def _fresh(self, stem: str) -> str:
+        taken = {*self.constants, *(name for node in self.nodes for name in node.output)}
+        return next(
+            name for number in range(len(taken), 2 * len(taken) + 1) if (name := f"{stem}{number}") not in taken
+        )
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    return next((helper.get_attribute_value(found) for found in node.attribute if found.name == name), default)

@@ -1,0 +1,89 @@
+"""The `compress` step: one scheme's weights and Q/DQ graph into a draft bundle."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.manifest import (
+    FLOAT,
+    PHOTOS,
+    REFERENCE_INPUTS,
+    Agreement,
+    Compression,
+    calibrated,
+    graph_file,
+    reference_file,
+    weights_file,
+)
+from edgebean.bundle.writing import Draft
+from edgebean.compress.export import export
+from edgebean.compress.presets import Preset, load_preset
+from edgebean.compress.proof import logits_of, prove
+from edgebean.compress.quantize import calibrate, load_model, snapped
+from edgebean.compress.schemes import SCHEMES
+from edgebean.data.dataset import Dataset, across_classes
+from edgebean.data.folders import Photo
+from edgebean.runtime.ort_runner import OrtRunner
+from edgebean.train.loop import Stage, fit
+from edgebean.train.network import Network, serialize
+from edgebean.train.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+REFERENCE_PHOTOS = 12
+PROOF_PHOTOS = 512
+
+
+def compress_scheme(
+    draft: Draft, dataset: Dataset, recipe: Recipe, scheme: str, *, ptq: bool = False, frames: Sequence[Photo] = ()
+) -> None:
+    """`frames` are cached camera frames to calibrate on, beside the training photos."""
+    preset = load_preset(recipe.calibration)
+    teacher = load_model(draft, FLOAT)
+    proof_inputs = dataset.pixels.inputs(across_classes(dataset.split("val"), PROOF_PHOTOS))
+    if REFERENCE_INPUTS not in draft.manifest.files:
+        draft.write_array(REFERENCE_INPUTS, proof_inputs[:REFERENCE_PHOTOS])
+        _store_proven_graph(draft, FLOAT, teacher, proof_inputs)
+    draft.discard_scheme(scheme)
+
+    # The photos stay in: frames of healthy leaves alone would give ranges that clip every lesion.
+    chosen_frames = _select(frames, preset)
+    photos = _select(dataset.split("train"), preset) + chosen_frames
+    log.info("%s: calibrating on %d photos and %d frames", scheme, len(photos) - len(chosen_frames), len(chosen_frames))
+    network = calibrate(teacher, dataset.pixels.inputs(photos), SCHEMES[scheme], preset)
+    history = None
+    if not ptq:
+        untuned = snapped(network)
+        draft.write(weights_file(calibrated(scheme)), serialize(untuned))
+        draft.write(graph_file(calibrated(scheme)), export(untuned, draft.manifest))
+        epochs = recipe.fine_tune_epochs(len(dataset.split("train")))
+        stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, teacher=teacher)
+        history = fit(network, dataset, recipe, stage, draft.work)
+    network = snapped(network)
+    draft.write(weights_file(scheme), serialize(network))
+    agreement = _store_proven_graph(draft, scheme, network, proof_inputs)
+    log.info(
+        "%s: the ONNX file gives the trained label on %d of %d photos", scheme, agreement.same_label, agreement.count
+    )
+    draft.manifest.schemes[scheme] = Compression(calibration=preset.model_dump(), history=history, agreement=agreement)
+
+    ledger = Ledger.of(draft)
+    ledger.calibration[scheme] = [frame.digest for frame in chosen_frames]
+    ledger.splits = dataset.splits_by_key() | ledger.splits
+    draft.write(PHOTOS, ledger.to_bytes())
+
+
+def _select(photos: Sequence[Photo], preset: Preset) -> list[Photo]:
+    if preset.selection == "balanced":
+        return across_classes(photos, preset.count)
+    return sorted(photos, key=lambda photo: photo.digest)[: preset.count]
+
+
+def _store_proven_graph(draft: Draft, model: str, network: Network, inputs: np.ndarray) -> Agreement:
+    graph = export(network, draft.manifest)
+    agreement = prove(graph_file(model), logits_of(network, inputs), OrtRunner(graph).run_each(inputs))
+    draft.write(graph_file(model), graph)
+    draft.write_array(reference_file(model), logits_of(network, draft.read_array(REFERENCE_INPUTS)))
+    return agreement

@@ -1,0 +1,1 @@
+"""Photos: decoding, folders, duplicates, splits and augmentation."""

@@ -1,0 +1,1 @@
+"""Accuracy, robustness, size and latency of the files that ship."""

@@ -1,0 +1,62 @@
+"""What every report shares: templates that escape their text, and plots as inline SVG."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+
+STYLE: Any = {
+    "axes.prop_cycle": matplotlib.cycler(color=["#1b7f5c", "#4c6ef5", "#e08a00", "#a347ba", "#6b7280"]),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 11,
+    "legend.frameon": False,
+    # The browser draws the text, so labels in any script show, and a $ in one is no formula.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+}
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("edgebean.report"),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template(template).render(values)
+
+
+def plot(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
+    """Turn a function that draws on axes into one that returns the address of an image."""
+
+    @wraps(draw)
+    def as_image(*args: P.args, **kwargs: P.kwargs) -> str:
+        buffer = io.BytesIO()
+        # matplotlib warns of glyphs that its own font lacks.
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
+            figure = Figure((5.2, 3.5), layout="constrained")
+            axes = figure.subplots()
+            draw(axes, *args, **kwargs)
+            if axes.get_legend_handles_labels()[0]:
+                figure.legend(loc="outside upper center", ncols=3, fontsize=10)
+            figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+    return as_image

@@ -1,0 +1,35 @@
+"""Run a graph with ONNX Runtime on the CPU."""
+
+from typing import Any, Dict, Iterable
+
+import numpy as np
+import onnxruntime
+
+
+def session_options(threads: int = 1) -> Any:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    return options
+
+
+class OrtRunner:
+    def __init__(self, graph: bytes, threads: int = 1) -> None:
+        # From bytes, a graph cannot name weights in other files.
+        self._session = onnxruntime.InferenceSession(
+            graph, session_options(threads), providers=["CPUExecutionProvider"]
+        )
+        self._session.disable_fallback()
+        self._input = self._session.get_inputs()[0].name
+        self._outputs = [self._session.get_outputs()[0].name]
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        """The logits of one preprocessed picture."""
+        return self._session.run(self._outputs, {self._input: pixels[None]})[0][0]
+
+    def run_each(self, pictures: Iterable[np.ndarray]) -> np.ndarray:
+        return np.stack([self.run(pixels) for pixels in pictures])
+
+    def describe(self) -> Dict[str, Any]:
+        return {"runtime": "ONNX Runtime " + onnxruntime.__version__, "provider": self._session.get_providers()[0]}

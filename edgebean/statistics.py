@@ -1,0 +1,26 @@
+"""Intervals and tests that need no SciPy, which the base install lacks."""
+
+from itertools import accumulate
+from math import exp, lgamma, log, sqrt
+from statistics import NormalDist
+
+import numpy as np
+
+
+def wilson_interval(successes: int, count: int, confidence: float = 0.95) -> tuple[float, float]:
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    centre = (successes + z * z / 2) / (count + z * z)
+    reach = z * sqrt(successes * (count - successes) / count + z * z / 4) / (count + z * z)
+    return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def coin_tails(tosses: int) -> list[float]:
+    """For each k, the chance of at most k heads."""
+    log_all = lgamma(tosses + 1) - tosses * log(2)
+    return list(accumulate(exp(log_all - lgamma(k + 1) - lgamma(tosses - k + 1)) for k in range(tosses + 1)))
+
+
+def paired_loss(before: np.ndarray, after: np.ndarray) -> tuple[int, int, float]:
+    """Photos lost, photos gained, and the one-sided p of so many losses between equal models (exact McNemar)."""
+    lost, gained = int((before & ~after).sum()), int((after & ~before).sum())
+    return lost, gained, min(1.0, coin_tails(lost + gained)[gained])

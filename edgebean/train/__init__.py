@@ -1,0 +1,1 @@
+"""Recipes, the network and the one training loop."""

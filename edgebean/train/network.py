@@ -1,0 +1,141 @@
+"""The classifier: a timm backbone, whole or cut short, behind its own normalization."""
+
+import inspect
+import logging
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+from torch import Tensor, nn
+
+from edgebean.bundle.manifest import FLOAT, weights_file
+from edgebean.bundle.reading import Bundle
+from edgebean.errors import InputError, closest
+from edgebean.settings import validate
+from edgebean.train.recipe import Recipe
+
+# With this centre and one scale for all three colours, a pixel already is its own quantized value: in uint8 with
+# this zero point, and in int8 with none. So no target loses anything at the input, or spends time on it.
+PIXEL_CENTRE = 128
+
+
+class Network(nn.Module):
+    def __init__(self, body: nn.Module, pixel_scale: float) -> None:
+        super().__init__()
+        self.body = body
+        self.pixel_scale = pixel_scale
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        return (pixels * 255 - PIXEL_CENTRE) * self.pixel_scale
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Logits for NCHW pixels in 0 to 1."""
+        return self.body(self.normalize(pixels))
+
+
+class ShortBackbone(nn.Module):
+    """The first stages of a timm backbone. Its output is their last feature map."""
+
+    def __init__(self, backbone: Any, recipe: Recipe) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self._options: dict[str, Any] = {"indices": [recipe.stages - 1]}
+        most = 0
+        if hasattr(backbone, "prune_intermediate_layers"):
+            most = len(backbone.feature_info)
+            # MobileNets and EfficientNets can end after any group of blocks, not only where the resolution drops.
+            if "extra_blocks" in inspect.signature(backbone.prune_intermediate_layers).parameters:
+                most, self._options = len(backbone.blocks), {"indices": [recipe.stages], "extra_blocks": True}
+        if recipe.stages > most:
+            raise InputError(f"{recipe.backbone} has {most} stages to cut after. Lower `stages`; 0 keeps it whole.")
+        backbone.prune_intermediate_layers(prune_norm=True, **self._options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.backbone.forward_intermediates(x, intermediates_only=True, **self._options)[-1]
+
+
+def create_network(recipe: Recipe, classes: int, pretrained: bool) -> Network:
+    body = _create_backbone(recipe, classes, pretrained)
+    pixel_scale = float(np.float32(1 / (255 * fmean(timm.data.resolve_model_data_config(body)["std"]))))
+    if recipe.stages:
+        body = ShortBackbone(body, recipe)
+    try:
+        with torch.no_grad():
+            channels = body.eval()(torch.zeros(1, 3, recipe.size, recipe.size)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"{recipe.backbone} cannot take {recipe.size} pixels ({error}). Set another `size`.") from None
+    if recipe.stages:
+        body = nn.Sequential(
+            body,
+            nn.Conv2d(channels, recipe.head_width, 1, bias=False),
+            nn.BatchNorm2d(recipe.head_width),
+            nn.ReLU(),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(recipe.head_width, classes),
+        )
+    elif pretrained and isinstance(classifier := body.get_classifier(), nn.Linear | nn.Conv2d):  # type: ignore[operator]
+        # timm scales a new classifier by its few outputs, and the large first losses would wreck the backbone.
+        nn.init.normal_(classifier.weight, std=0.01)
+    return Network(body, pixel_scale).eval()
+
+
+def recipe_of(bundle: Bundle) -> Recipe:
+    return validate(Recipe, bundle.manifest.recipe, f"The recipe in {bundle.path}")
+
+
+def load_network(bundle: Bundle) -> Network:
+    network = create_network(recipe_of(bundle), len(bundle.manifest.labels), pretrained=False)
+    return with_weights(network, safetensors.torch.load(bundle.read(weights_file(FLOAT))))
+
+
+def with_weights(network: Network, weights: dict[str, Tensor]) -> Network:
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"The stored weights do not fit their architecture in timm {timm.__version__}: {str(error)[:300]}\n"
+            "Install the timm version that manifest.json names, or train again."
+        ) from None
+    return network
+
+
+def serialize(network: nn.Module, metadata: dict[str, str] | None = None) -> bytes:
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+    return safetensors.torch.save(weights, metadata)
+
+
+def as_batch(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
+    """From uint8 NHWC. The memory stays channels-last, which the convolution kernels prefer."""
+    return torch.as_tensor(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2).float() / 255
+
+
+def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Module:
+    architecture = recipe.backbone.split(".")[0]
+    if not timm.is_model(architecture):
+        raise InputError(
+            f'timm has no backbone "{architecture}".{closest(architecture, timm.list_models())} '
+            "`timm.list_models()` names them all."
+        )
+    try:
+        config = timm.get_pretrained_cfg(recipe.backbone)
+    except RuntimeError:
+        known = ", ".join(timm.list_pretrained(f"{architecture}.*")) or "none"
+        raise InputError(f'timm has no weights "{recipe.backbone}". For this backbone it has: {known}.') from None
+    if pretrained and not (config and config.has_weights):
+        raise InputError(f"{recipe.backbone} has no pretrained weights. Choose another, or set pretrained = false.")
+    sizing = {"img_size": recipe.size} if config and config.fixed_input_size else {}
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **sizing)
+    except (OSError, RuntimeError, AssertionError) as error:
+        if not pretrained:
+            raise InputError(f"timm cannot make {recipe.backbone} at {recipe.size} pixels: {error}") from None
+        raise InputError(
+            f"The pretrained weights of {recipe.backbone} could not be loaded: {str(error).splitlines()[0]}\n"
+            "They are downloaded once from huggingface.co. Connect, or copy ~/.cache/huggingface from a machine "
+            "that has them."
+        ) from None

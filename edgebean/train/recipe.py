@@ -1,0 +1,72 @@
+"""How to train: the default recipe, then the user's, then the options."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from edgebean.settings import Settings, locate, read_toml, validate
+
+RECIPES = Path(__file__).parent / "recipes"
+
+# Where a recipe names no epochs, training sees about this many photos, whatever the size of the data.
+TRAIN_VIEWS = 42_000
+QAT_VIEWS = 4_000
+
+
+class Recipe(Settings):
+    # timm would read a prefix such as `hf-hub:` as a place to fetch from, and a bundle may come from a stranger.
+    backbone: str = Field(pattern=r"^[\w.-]+$")
+    stages: int = Field(0, ge=0)
+    head_width: int = Field(256, ge=8, le=4096)
+    size: int = Field(224, ge=32, le=1024)
+    pretrained: bool = True
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    epochs: int | None = Field(None, ge=1)
+    patience: int = Field(15, ge=1)
+    batch_size: int = Field(16, ge=2)
+    learning_rate: float = Field(1.5e-3, gt=0)
+    weight_decay: float = Field(0.05, ge=0)
+    label_smoothing: float = Field(0.05, ge=0, lt=1)
+    smallest_crop: float = Field(0.7, ge=0.1, le=1)
+    light: float = Field(0.2, ge=0, le=1)
+
+    attack: Literal["n-fgsm", "none"] = "n-fgsm"
+    epsilon: float = Field(2 / 255, gt=0, le=0.25)
+
+    calibration: str = "default"
+    qat_epochs: int | None = Field(None, ge=1)
+    qat_learning_rate: float = Field(3e-5, gt=0)
+
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _read_fraction(cls, value: object) -> object:
+        try:
+            return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
+        except (ValueError, ZeroDivisionError):
+            raise ValueError('write it as 0.008 or "2/255"') from None
+
+    def train_epochs(self, photos: int) -> int:
+        return self.epochs or min(100, max(8, round(TRAIN_VIEWS / photos)))
+
+    def fine_tune_epochs(self, photos: int) -> int:
+        return self.qat_epochs or min(10, max(1, round(QAT_VIEWS / photos)))
+
+
+def load_recipe(recipe: str | Path | None, options: Mapping[str, Any], base: Mapping[str, Any] | None = None) -> Recipe:
+    """`base` stands in for the default recipe when training starts from a bundle."""
+    values = dict(base or read_toml(RECIPES / "default.toml"))
+    layers: list[tuple[object, Mapping[str, Any]]] = [("The options", options)]
+    if recipe is not None:
+        path = locate(recipe, RECIPES, "recipe")
+        layers.insert(0, (path, read_toml(path)))
+    for source, layer in layers:
+        if layer.get("backbone", values["backbone"]) != values["backbone"]:
+            # The cut and the input size were chosen for the other backbone.
+            values = {key: value for key, value in values.items() if key not in ("stages", "size")}
+        values.update(layer)
+        result = validate(Recipe, values, source)
+    return result

@@ -1,0 +1,67 @@
+"""The `train` step: float weights into a draft bundle."""
+
+from importlib.metadata import version
+
+import safetensors.torch
+import torch
+
+from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.manifest import FLOAT, PHOTOS, Manifest, Preprocessing, weights_file
+from edgebean.bundle.reading import Bundle
+from edgebean.bundle.writing import Draft
+from edgebean.data.dataset import Dataset
+from edgebean.errors import InputError
+from edgebean.train.loop import Stage, fit
+from edgebean.train.network import Network, create_network, recipe_of, serialize
+from edgebean.train.recipe import Recipe
+
+ATTACK_RAMP = 0.3
+LIBRARIES = ("edgebean", "torch", "timm", "nncf", "onnx", "onnxruntime", "numpy", "pillow")
+
+
+def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | None = None) -> None:
+    """`start` is an earlier bundle whose weights this one begins from."""
+    torch.manual_seed(recipe.seed)
+    network = create_network(recipe, len(dataset.labels), pretrained=recipe.pretrained and start is None)
+    ledger = Ledger(splits={})
+    if start:
+        _inherit(network, dataset.labels, recipe, start)
+        # What shaped the earlier weights has shaped these too, even if it has left the data.
+        ledger.splits = Ledger.of(start).splits
+    epochs = recipe.train_epochs(len(dataset.split("train")))
+    stage = Stage("train", epochs, recipe.learning_rate, ATTACK_RAMP)
+    history = fit(network, dataset, recipe, stage, draft.work)
+    draft.restart(
+        Manifest(
+            labels=dataset.labels,
+            preprocessing=Preprocessing(size=recipe.size),
+            recipe=recipe.model_dump(),
+            data=dataset.summary(),
+            libraries={name: version(name) for name in LIBRARIES},
+            training=history,
+        )
+    )
+    draft.write(weights_file(FLOAT), serialize(network))
+    ledger.splits.update(dataset.splits_by_key())
+    draft.write(PHOTOS, ledger.to_bytes())
+
+
+def _inherit(network: Network, labels: list[str], recipe: Recipe, start: Bundle) -> None:
+    """Take over the earlier weights. The classifier's rows follow their labels, and a new class starts fresh."""
+    earlier_recipe = recipe_of(start)
+    for key in ("backbone", "stages", "head_width"):
+        if (earlier_value := getattr(earlier_recipe, key)) != getattr(recipe, key):
+            raise InputError(f"{start.path} has {key} = {earlier_value}. Keep that value, or leave out --from.")
+    earlier = safetensors.torch.load(start.read(weights_file(FLOAT)))
+    earlier_labels = start.manifest.labels
+    # The tensors that belong to the classifier are those whose shape follows the number of classes.
+    wider = create_network(recipe, len(labels) + 1, pretrained=False).state_dict()
+    for name, tensor in network.state_dict().items():
+        if tensor.shape != wider[name].shape:
+            for row, label in enumerate(labels):
+                if label in earlier_labels:
+                    tensor[row] = earlier[name][earlier_labels.index(label)]
+        elif tensor.shape == earlier[name].shape:
+            tensor.copy_(earlier[name])
+        else:
+            raise InputError(f"{start.path} has size = {earlier_recipe.size}. Keep that value, or leave out --from.")

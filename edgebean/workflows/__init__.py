@@ -1,0 +1,1 @@
+"""The commands as functions: each opens what it needs, runs its steps and commits once."""

@@ -1,0 +1,191 @@
+"""`build`, and each of its steps alone."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.manifest import REPORT
+from edgebean.bundle.reading import Bundle
+from edgebean.bundle.writing import Draft, edit
+from edgebean.compile.step import compile_target
+from edgebean.compress.presets import load_preset
+from edgebean.compress.step import compress_scheme
+from edgebean.data.dataset import Dataset, load_dataset
+from edgebean.data.folders import Photo, photos_under
+from edgebean.errors import InputError, QualityError
+from edgebean.evaluate.results import Evaluation
+from edgebean.evaluate.robustness import whole_levels
+from edgebean.evaluate.selection import select_photos
+from edgebean.evaluate.step import Evaluator
+from edgebean.profiles import CPU, Profile, load_profile, profiles_for
+from edgebean.report.evaluation import evaluation_page
+from edgebean.runtime.files import write_whole
+from edgebean.train.network import recipe_of
+from edgebean.train.recipe import Recipe, load_recipe
+from edgebean.train.step import train_float
+
+log = logging.getLogger(__name__)
+
+Place = str | Path
+
+DEFAULT_EPSILON = 2 / 255
+COMPRESS_KEYS = ("calibration", "qat_epochs", "qat_learning_rate", "batch_size", "attack", "epsilon")
+
+
+def build(
+    data: Place | Sequence[Place],
+    out: Place,
+    *,
+    targets: Sequence[Place] = (),
+    recipe: Place | None = None,
+    start_from: Place | None = None,
+    frames: Place | None = None,
+    ptq: bool = False,
+    skip_unreadable: bool = False,
+    **options: Any,
+) -> list[Evaluation]:
+    """Train, compress, compile and evaluate. `options` override the recipe's keys. `cpu` is first in the result."""
+    profiles = profiles_for(targets)
+    start, settings = _starting_point(start_from, out, recipe, options)
+    with edit(out, create=True) as draft:
+        dataset = _training_data(data, settings, start, skip_unreadable)
+        calibration_frames = _frames(frames, dataset, skip_unreadable)
+        train_float(draft, dataset, settings, start)
+        _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames)
+        for profile in profiles:
+            compile_target(draft, profile)
+        evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos", DEFAULT_EPSILON)
+        evaluations = [evaluator.evaluate(profile.name, dataset.split("val")) for profile in profiles]
+        _record(draft, evaluations)
+        if reasons := [reason for evaluation in evaluations for reason in evaluation.reasons]:
+            write_whole(draft.work / REPORT, draft.read(REPORT))
+            cure = "Leave out --ptq" if ptq else "Raise `qat_epochs`, try `--calibration outliers` or a ReLU backbone"
+            raise QualityError(
+                "\n".join(["The INT8 model is clearly worse than the float one, so it was not kept.", *reasons])
+                + f"\n{cure}. The report is {draft.work / REPORT}."
+            )
+    return evaluations
+
+
+def train(
+    data: Place | Sequence[Place],
+    out: Place,
+    *,
+    recipe: Place | None = None,
+    start_from: Place | None = None,
+    skip_unreadable: bool = False,
+    **options: Any,
+) -> Bundle:
+    """Train a float model. `options` override the recipe's keys. The same call resumes after a kill."""
+    start, settings = _starting_point(start_from, out, recipe, options)
+    with edit(out, create=True) as draft:
+        train_float(draft, _training_data(data, settings, start, skip_unreadable), settings, start)
+    return Bundle(out)
+
+
+def compress(
+    bundle: Place,
+    data: Place | Sequence[Place],
+    *,
+    targets: Sequence[Place] = (),
+    frames: Place | None = None,
+    ptq: bool = False,
+    skip_unreadable: bool = False,
+    **options: Any,
+) -> Bundle:
+    """Quantize once for each scheme that the targets need. `ptq` calibrates only."""
+    profiles = profiles_for(targets)
+    with edit(bundle) as draft:
+        settings = load_recipe(None, options, base=draft.manifest.recipe)
+        if fixed := sorted(set(options) - set(COMPRESS_KEYS)):
+            raise InputError(f"`compress` cannot change {fixed[0]}; train again. It takes {', '.join(COMPRESS_KEYS)}.")
+        dataset = load_dataset(
+            _paths(data),
+            settings.size,
+            recipe_of(draft).seed,
+            earlier=Ledger.of(draft).splits,
+            labels=draft.manifest.labels,
+            skip_unreadable=skip_unreadable,
+        )
+        _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable))
+    return Bundle(bundle)
+
+
+def compile(bundle: Place, *, targets: Sequence[Place] = (CPU,)) -> Bundle:
+    """Make each target's files from the compressed model."""
+    profiles = [load_profile(target) for target in targets]
+    with edit(bundle) as draft:
+        if CPU not in draft.manifest.targets:
+            profiles = profiles_for(targets)
+        for profile in profiles:
+            compile_target(draft, profile)
+    return Bundle(bundle)
+
+
+def evaluate(
+    bundle: Place,
+    data: Place,
+    *,
+    target: str = CPU,
+    split: str | None = None,
+    epsilon: float = DEFAULT_EPSILON,
+    skip_unreadable: bool = False,
+) -> Evaluation:
+    """Score a target's file on the photos of `data` that the model has not seen, and write report.html."""
+    epsilon = whole_levels(epsilon)
+    with edit(bundle) as draft:
+        draft.target(target)
+        evaluation = Evaluator(draft, *select_photos(draft, Path(data), split, skip_unreadable), epsilon).evaluate(
+            target
+        )
+        _record(draft, [evaluation])
+    return evaluation
+
+
+def _starting_point(
+    start_from: Place | None, out: Place, recipe: Place | None, options: dict[str, Any]
+) -> tuple[Bundle | None, Recipe]:
+    start = None if start_from is None else Bundle(start_from)
+    if start and start.path.resolve() == Path(out).resolve():
+        raise InputError(
+            "--from and --out are the same bundle. Give a new --out, so that the old one stays a baseline."
+        )
+    settings = load_recipe(recipe, options, base=start.manifest.recipe if start else None)
+    load_preset(settings.calibration)
+    return start, settings
+
+
+def _training_data(
+    data: Place | Sequence[Place], recipe: Recipe, start: Bundle | None, skip_unreadable: bool
+) -> Dataset:
+    earlier = Ledger.of(start).splits if start else None
+    return load_dataset(_paths(data), recipe.size, recipe.seed, earlier=earlier, skip_unreadable=skip_unreadable)
+
+
+def _paths(data: Place | Sequence[Place]) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | Path) else [Path(place) for place in data]
+
+
+def _frames(folder: Place | None, dataset: Dataset, skip_unreadable: bool) -> list[Photo]:
+    """Camera frames to calibrate on. They need no labels, and a test photo among them stays a test."""
+    if folder is None:
+        return []
+    found = [Photo(path, path.parent.name) for path in photos_under(Path(folder))]
+    held_out = {photo.digest for photo in dataset.split("test")}
+    if frames := [frame for frame in dataset.pixels.add(found, skip_unreadable) if frame.digest not in held_out]:
+        return frames
+    raise InputError(f"{folder} has no frames to calibrate on. Take some with `edgebean capture`.")
+
+
+def _compress_for(
+    profiles: Iterable[Profile], draft: Draft, dataset: Dataset, recipe: Recipe, ptq: bool, frames: Sequence[Photo]
+) -> None:
+    for scheme in dict.fromkeys(profile.scheme for profile in profiles):
+        compress_scheme(draft, dataset, recipe, scheme, ptq=ptq, frames=frames)
+
+
+def _record(draft: Draft, evaluations: Iterable[Evaluation]) -> None:
+    draft.manifest.figures.update({evaluation.target: evaluation.model_dump(mode="json") for evaluation in evaluations})
+    draft.write(REPORT, evaluation_page(draft.manifest).encode())

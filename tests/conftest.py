@@ -1,0 +1,58 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from edgebean import api
+from edgebean.data.synthetic import draw_dataset
+from tests.helpers import TINY
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["EDGEBEAN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("EDGEBEAN_TEST_DATA"):
+        pytest.skip("EDGEBEAN_TEST_DATA is not set")
+    return Path(os.environ["EDGEBEAN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def leaves(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "leaves"
+    draw_dataset(folder, 40, side=160)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def new_leaves(tmp_path_factory):
+    """Leaves that no shared bundle has seen."""
+    folder = tmp_path_factory.mktemp("data") / "new"
+    draw_dataset(folder, 10, seed=1, side=160)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(leaves, tmp_path_factory):
+    """Shared: a test that changes a bundle takes `own_bundle`."""
+    path = tmp_path_factory.mktemp("bundle") / "beans"
+    api.build(leaves, path, **{**TINY, "epochs": 14, "qat_epochs": 2})
+    return path
+
+
+@pytest.fixture
+def own_bundle(bundle, tmp_path):
+    return shutil.copytree(bundle, tmp_path / "beans")
+
+
+@pytest.fixture
+def own_leaves(new_leaves, tmp_path):
+    return shutil.copytree(new_leaves, tmp_path / "leaves")

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+TINY = {"stages": 3, "size": 48, "head_width": 32, "epochs": 2, "qat_epochs": 1, "batch_size": 8}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "edgebean", *map(str, arguments)]
+
+
+def edgebean(*arguments, expect=0, **options):
+    done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def as_options(recipe):
+    return [f"--set={key}={value}" for key, value in recipe.items()]
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,151 @@
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageEnhance, ImageOps
+
+from edgebean.data import pixels
+from edgebean.data.dataset import load_dataset
+from edgebean.data.decode import read_photo
+from edgebean.data.duplicates import near_duplicate_groups
+from edgebean.data.folders import Photo
+from edgebean.data.splits import split_class
+from edgebean.errors import InputError
+from edgebean.runtime.preprocess import preprocess
+
+
+def load(*roots, seed=0, **options):
+    return load_dataset(roots, 64, seed, **options)
+
+
+def splits(dataset):
+    return {photo.digest: photo.split for photo in dataset.photos}
+
+
+@pytest.fixture
+def presplit(new_leaves, tmp_path):
+    for folder in new_leaves.glob("*/"):
+        for number, photo in enumerate(sorted(folder.iterdir())):
+            place = tmp_path / "wrapper" / (["Train"] * 6 + ["valid"] * 2 + ["testing"] * 2)[number] / folder.name
+            place.mkdir(parents=True, exist_ok=True)
+            shutil.copy(photo, place)
+    return tmp_path / "wrapper"
+
+
+def test_made_splits_are_stratified_and_follow_the_seed(leaves):
+    dataset = load(leaves)
+    assert dataset.summary().counts == {
+        split: dict.fromkeys(dataset.labels, count) for split, count in (("train", 28), ("val", 6), ("test", 6))
+    }
+    assert splits(load(leaves)) == splits(dataset) != splits(load(leaves, seed=1))
+
+
+def test_given_splits_are_kept_and_litter_is_not_data(presplit):
+    for litter in ("Train/.ipynb_checkpoints/x.jpg", "Train/rust/._x.jpg", "__MACOSX/x.jpg", "Train/rust/Thumbs.db"):
+        (presplit / litter).parent.mkdir(exist_ok=True)
+        (presplit / litter).write_text("litter")
+    (presplit / "Train/rust/loop").symlink_to(presplit / "Train/rust")
+    found = Counter((photo.path.parts[-3], photo.split) for photo in load(presplit.parent).photos)
+    assert found == {("Train", "train"): 18, ("valid", "val"): 6, ("testing", "test"): 6}
+
+
+def test_a_missing_validation_split_comes_out_of_training(presplit):
+    shutil.rmtree(presplit / "valid")
+    found = Counter((photo.path.parts[-3], photo.split) for photo in load(presplit).photos)
+    assert found == {("Train", "train"): 15, ("Train", "val"): 3, ("testing", "test"): 6}
+
+
+def test_training_gives_up_its_copies_of_test_photos(presplit):
+    first, second = sorted((presplit / "testing/rust").iterdir())
+    shutil.copy(first, presplit / "Train/rust/copy.jpg")
+    ImageOps.mirror(Image.open(second)).save(presplit / "Train/rust/mirrored.jpg")
+    assert Counter(photo.split for photo in load(presplit).photos) == {"train": 18, "val": 6, "test": 6}
+
+
+def test_a_photo_under_two_labels_is_left_out(own_leaves):
+    photo = next((own_leaves / "rust").iterdir())
+    shutil.copy(photo, own_leaves / "healthy/copy.jpg")
+    assert len(load(own_leaves).photos) == 29
+
+
+def variants_of(image):
+    width, height = image.size
+    yield ImageOps.mirror(image)
+    yield image.transpose(Image.Transpose.ROTATE_90).resize((width * 3 // 4, height * 3 // 4))
+    yield ImageEnhance.Brightness(image).enhance(0.85)
+    yield image.crop((width // 40, height // 50, width, height))
+
+
+def test_real_variants_are_grouped_and_real_leaves_are_not(real_data):
+    originals = [Image.open(path) for path in sorted(real_data.glob("ibean/val/bean_rust/*"))[:25]]
+    pictures = [preprocess(np.asarray(each), 112) for image in originals for each in (image, *variants_of(image))]
+    groups = near_duplicate_groups(len(pictures), pictures.__getitem__)
+    assert sorted(map(sorted, groups)) == [list(range(start, start + 5)) for start in range(0, 125, 5)]
+
+
+def test_leaves_that_differ_in_their_spots_alone_stay_apart():
+    random = np.random.default_rng(0)
+    pictures = []
+    for _ in range(20):
+        picture = np.full((112, 112, 3), 150, np.uint8)
+        cv2.ellipse(picture, (56, 56), (45, 30), 0, 0, 360, (60, 130, 50), -1)
+        for spot in random.integers(35, 77, (4, 2)).tolist():
+            cv2.circle(picture, spot, 3, (150, 70, 20), -1)
+        pictures.append(picture)
+    assert len(near_duplicate_groups(20, pictures.__getitem__)) == 20
+
+
+@given(st.lists(st.integers(1, 30), min_size=3, max_size=40), st.integers(0, 99))
+def test_groups_stay_whole_and_no_split_is_empty(sizes, seed):
+    groups = [
+        [Photo(Path(f"{number}/{index}"), "rust", None, f"{number}-{index}") for index in range(size)]
+        for number, size in enumerate(sizes)
+    ]
+    photos = split_class(groups, ["val", "test"], {}, seed)
+    assert len(photos) == sum(sizes)
+    assert len({(photo.path.parent, photo.split) for photo in photos}) == len(sizes)
+    assert {photo.split for photo in photos} == {"train", "val", "test"}
+
+
+def test_earlier_photos_keep_their_splits_when_more_arrive(leaves, new_leaves):
+    earlier = splits(load(leaves))
+    later = splits(load(leaves, new_leaves, seed=5, earlier=earlier))
+    assert earlier.items() < later.items()
+
+
+def test_each_photo_is_decoded_once_and_cached_as_predict_sees_it(own_leaves, monkeypatch):
+    load(own_leaves)
+    monkeypatch.setattr(pixels, "read_photo", lambda path: pytest.fail(f"{path} was decoded again"))
+    dataset = load(own_leaves)
+    for photo in dataset.photos:
+        assert (dataset.pixels.input(photo) == preprocess(read_photo(photo.path), 64)).all()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda root: (root / "Train/mildew").mkdir(), '"mildew" has no photos'),
+        (lambda root: (root / "valid/rust").rename(root / "valid/Rust "), '"Rust ". The closest is "rust"'),
+        (lambda root: shutil.rmtree(root / "valid/rust"), 'lacks the class "rust"'),
+        (lambda root: (root / "Train/rust/page.jpg").write_text("<html>"), r"page\.jpg: it is not a photo"),
+        (lambda root: shutil.copytree(root / "Train/rust", root / "extra"), "beside them photos in extra"),
+    ],
+)
+def test_bad_data_is_named(presplit, spoil, message):
+    spoil(presplit)
+    with pytest.raises(InputError, match=message):
+        load(presplit)
+
+
+def test_one_class_spelt_twice_is_refused_but_accents_merge(own_leaves, leaves, tmp_path):
+    (own_leaves / "rust").rename(own_leaves / "rouille\u0301")
+    shutil.copytree(leaves / "rust", tmp_path / "more/rouill\u00e9")
+    assert load(own_leaves, tmp_path / "more").labels == ["angular_spot", "healthy", "rouill\u00e9"]
+    shutil.copytree(leaves / "angular_spot", own_leaves / "Angular Spot")
+    with pytest.raises(InputError, match="spelt twice"):
+        load(own_leaves)
