@@ -9,15 +9,35 @@ if TYPE_CHECKING:
     from edgebean.predict import Classifier, predict
     from edgebean.profiles import list_targets
     from edgebean.workflows.building import build, compile, compress, evaluate, train
+    from edgebean.workflows.capture import capture
+    from edgebean.workflows.checking import check, trend
     from edgebean.workflows.demo import demo
+    from edgebean.workflows.doctor import doctor
 
-__all__ = ["Classifier", "build", "compile", "compress", "demo", "evaluate", "list_targets", "predict", "train"]
+__all__ = [
+    "Classifier",
+    "build",
+    "capture",
+    "check",
+    "compile",
+    "compress",
+    "demo",
+    "doctor",
+    "evaluate",
+    "list_targets",
+    "predict",
+    "train",
+    "trend",
+]
 
 _HOMES = {
     "predict": ("Classifier", "predict"),
     "profiles": ("list_targets",),
     "workflows.building": ("build", "compile", "compress", "evaluate", "train"),
+    "workflows.capture": ("capture",),
+    "workflows.checking": ("check", "trend"),
     "workflows.demo": ("demo",),
+    "workflows.doctor": ("doctor",),
 }
 _TRAIN_EXTRA = ("nncf", "onnx", "safetensors", "scipy", "timm", "torch", "torchvision")
 

@@ -1,20 +1,23 @@
 """Labels for photos, with the bundle's CPU model and no torch."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgebean.bundle.reading import Bundle
 from edgebean.data.decode import UnreadablePhoto, read_photo
-from edgebean.data.folders import photos_under
+from edgebean.data.folders import VIDEO_SUFFIXES, photos_under
 from edgebean.data.parallel import map_in_order
+from edgebean.data.video import read_video
 from edgebean.errors import InputError
 from edgebean.profiles import CPU
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.runtime.preprocess import preprocess, softmax
+
+Input = tuple[str, Path | np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -57,24 +60,33 @@ class Classifier:
 
 
 def predict(bundle: str | Path, *paths: str | Path) -> Iterator[Prediction | Failure]:
-    """Classify photos and folders of them, in order. A photo that cannot be read gives a `Failure`."""
+    """Classify photos, folders of them and each frame of videos, in order. What cannot be read gives a `Failure`."""
     classifier = Classifier(bundle)
 
-    def answer(item: str | Failure) -> Prediction | Failure:
+    def answer(item: Input | Failure) -> Prediction | Failure:
+        if isinstance(item, Failure):
+            return item
+        name, source = item
         try:
-            return item if isinstance(item, Failure) else classifier.predict(item)
+            return replace(classifier.predict(source), path=name)
         except UnreadablePhoto as error:
-            return Failure(str(item), error.cause)
+            return Failure(name, error.cause)
 
-    return map_in_order(answer, _expand(map(os.fspath, paths)))
+    return map_in_order(answer, (item for path in paths for item in _inputs(os.fspath(path))))
 
 
-def _expand(paths: Iterable[str]) -> Iterator[str | Failure]:
-    for path in paths:
-        if not os.path.isdir(path):
-            yield path
-            continue
-        try:
-            yield from [str(photo) for photo in photos_under(Path(path))] or [Failure(path, "the folder has no photos")]
-        except OSError as error:
-            yield Failure(str(error.filename), error.strerror or "it cannot be listed")
+def _inputs(name: str) -> Iterator[Input | Failure]:
+    path = Path(name)
+    try:
+        if path.is_dir():
+            yield from [(str(photo), photo) for photo in photos_under(path)] or [
+                Failure(name, "the folder has no photos")
+            ]
+        elif path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
+            yield from ((frame_name, bgr[..., ::-1]) for frame_name, bgr in read_video(path))
+        else:
+            yield name, path
+    except UnreadablePhoto as error:
+        yield Failure(name, error.cause)
+    except OSError as error:
+        yield Failure(str(error.filename), error.strerror or "it cannot be listed")

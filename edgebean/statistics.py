@@ -24,3 +24,12 @@ def paired_loss(before: np.ndarray, after: np.ndarray) -> tuple[int, int, float]
     """Photos lost, photos gained, and the one-sided p of so many losses between equal models (exact McNemar)."""
     lost, gained = int((before & ~after).sum()), int((after & ~before).sum())
     return lost, gained, min(1.0, coin_tails(lost + gained)[gained])
+
+
+def median_interval(values: np.ndarray, risk: float) -> tuple[float, float]:
+    """Bounds that each miss the true median with a chance of at most `risk`, whatever the distribution."""
+    trimmed = sum(tail <= risk for tail in coin_tails(len(values))) - 1
+    if trimmed < 0:
+        raise ValueError(f"{len(values)} values are too few for a risk of {risk}")
+    ordered = np.sort(values)
+    return float(ordered[trimmed]), float(ordered[-1 - trimmed])

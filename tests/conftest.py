@@ -8,6 +8,7 @@ from hypothesis import settings
 from edgebean import api
 from edgebean.data.synthetic import draw_dataset
 from tests.helpers import TINY
+from tests.loopback import run_sshd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -56,3 +57,15 @@ def own_bundle(bundle, tmp_path):
 @pytest.fixture
 def own_leaves(new_leaves, tmp_path):
     return shutil.copytree(new_leaves, tmp_path / "leaves")
+
+
+@pytest.fixture
+def board(tmp_path_factory, monkeypatch):
+    with run_sshd(tmp_path_factory.mktemp("board")) as running:
+        for name, value in running.environment().items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="Run tests/test_backends.py on this real device, such as ssh://orin.")

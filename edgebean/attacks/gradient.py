@@ -13,9 +13,9 @@ def fgsm(model: Model, pixels: Tensor, classes: Tensor, epsilon: float) -> Tenso
     return (pixels + epsilon * _ascent(model, pixels, classes)[0]).clamp(0, 1)
 
 
-def n_fgsm(model: Model, pixels: Tensor, classes: Tensor, epsilon: float) -> Tensor:
-    """FGSM from noise of ±2ε, with no projection back. For training only: the result lies outside ε."""
-    noisy = pixels + torch.empty_like(pixels).uniform_(-2 * epsilon, 2 * epsilon)
+def n_fgsm(model: Model, pixels: Tensor, classes: Tensor, epsilon: float, noise: float) -> Tensor:
+    """FGSM from noise of ±`noise` x ε, with no projection back. For training only: the result lies outside ε."""
+    noisy = pixels + torch.empty_like(pixels).uniform_(-noise * epsilon, noise * epsilon)
     return fgsm(model, noisy.clamp(0, 1), classes, epsilon)
 
 

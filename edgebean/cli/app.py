@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A bundle folder.")]
+Device = Annotated[str, typer.Option(help="local, or ssh://[user@]host[:port].")]
 Json = Annotated[bool, typer.Option("--json", help="Put JSON alone on standard output.")]
 
 

@@ -170,7 +170,7 @@ def evaluate(
 @app.command()
 def predict(
     bundle: BundlePath,
-    paths: Annotated[list[str], Argument(help="Photos, and folders of them.")],
+    paths: Annotated[list[str], Argument(help="Photos, videos, and folders of photos.")],
     as_json: Json = False,
 ) -> None:
     """Label photos."""
@@ -191,10 +191,14 @@ def predict(
 
 @app.command()
 def demo(out: Annotated[Path, Option(help="A folder for the leaves and the bundle.")] = Path("demo")) -> None:
-    """Run the main job on synthetic leaves that the program draws."""
+    """Build and check a model on synthetic leaves that the program draws."""
     with _resumable():
-        result = api.demo(out)
-    render.evaluations([result], out / "bundle")
+        evaluations, checked = api.demo(out)
+    render.evaluations(evaluations, out / "bundle")
+    print("\nThe check on this machine, with SYNTHETIC frames:")
+    render.check(checked)
+    if checked.verdict != "pass":
+        raise typer.Exit(QualityError.exit_code)
 
 
 @app.command()

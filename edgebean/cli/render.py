@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from edgebean.check.result import CheckResult
+    from edgebean.check.trend import Series
     from edgebean.evaluate.results import Evaluation
 
 
@@ -37,3 +39,26 @@ def evaluations(results: Iterable["Evaluation"], bundle: Path) -> None:
         for reason in result.reasons:
             print(f"FAIL: {reason}")
     print(f"\nReport: {bundle / 'report.html'}")
+
+
+def check(result: "CheckResult") -> None:
+    from edgebean.errors import listing
+    from edgebean.report import summary
+
+    for name, value in summary.facts(result):
+        print(f"{name}: {value}")
+    print()
+    table(summary.LATENCY_HEADER, summary.latency_rows(result))
+    for heading, lines in summary.named_frames(result).items():
+        print(f"\n{heading}:\n{listing(lines, 10)}")
+    print()
+    table(["result", "check", "detail"], ((each.status, each.name, each.detail) for each in result.outcomes))
+    print(f"\n{result.verdict.upper()}")
+
+
+def trends(series: Iterable["Series"]) -> None:
+    for each in series:
+        print(each.conditions)
+        rows = ((f"{run.time:%Y-%m-%d %H:%M}", run.bundle, run.verdict, f"{run.p50_ms:.3f}") for run in each.points)
+        table(["time, UTC", "bundle", "verdict", "p50, ms"], rows)
+        print(f"{each.summary}\n")

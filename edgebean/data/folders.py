@@ -68,17 +68,15 @@ def scan(root: Path, known_labels: Collection[str] = ()) -> Folder:
     return found
 
 
-def photos_under(
-    folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES, _above: tuple[Path, ...] = ()
-) -> Iterator[Path]:
+def photos_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Every photo at any depth, in a fixed order, through links but never round a loop of them."""
     real = folder.resolve()
     if real in _above:
         return
-    folders, photos = _entries(folder, suffixes)
+    folders, photos = _entries(folder)
     yield from photos
     for child in folders:
-        yield from photos_under(child, suffixes, (*_above, real))
+        yield from photos_under(child, (*_above, real))
 
 
 def label_text(name: str) -> str:
@@ -107,7 +105,7 @@ def _unwrap(root: Path, known_labels: Collection[str]) -> Path:
     return only if is_wrapper and _entries(only)[0] else root
 
 
-def _entries(folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES) -> tuple[list[Path], list[Path]]:
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     folders, photos = [], []
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
@@ -115,6 +113,6 @@ def _entries(folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES) -> tuple[
                 continue
             if entry.is_dir():
                 folders.append(folder / entry.name)
-            elif os.path.splitext(entry.name)[1].lower() in suffixes:
+            elif os.path.splitext(entry.name)[1].lower() in PHOTO_SUFFIXES:
                 photos.append(folder / entry.name)
     return folders, photos

@@ -1,9 +1,15 @@
-"""What this machine is."""
+"""What this machine is, and the state that it is in."""
 
+import hashlib
+import os
 import platform
 import re
+import resource
+import sys
 from pathlib import Path
-from typing import Optional
+from typing import Any, Dict, Optional
+
+ROOT = Path("/")
 
 
 def read_text(path: Path) -> Optional[str]:
@@ -14,10 +20,61 @@ def read_text(path: Path) -> Optional[str]:
         return None
 
 
+def read_number(path: Path, unit: float) -> Optional[float]:
+    text = read_text(path) or ""
+    return int(text) / unit if re.fullmatch(r"-?\d+", text) else None
+
+
 def cpu_name() -> str:
-    cpuinfo = read_text(Path("/proc/cpuinfo")) or ""
+    cpuinfo = read_text(ROOT / "proc/cpuinfo") or ""
     fields = dict(re.findall(r"^(model name|cpu family|model|CPU part)\s*: (.+)$", cpuinfo, re.MULTILINE))
     name = fields.pop("model name", None) or platform.processor() or platform.machine()
     # Virtual machines give one name to several generations.
     details = ", ".join(f"{key} {value}" for key, value in fields.items())
     return f"{name} ({details})" if details else name
+
+
+def identity() -> Dict[str, Any]:
+    # Hashed, because systemd asks that the machine ID not be published, and results are.
+    unit = "edgebean" + (read_text(ROOT / "etc/machine-id") or platform.node())
+    return {
+        "name": platform.node(),
+        "unit": hashlib.sha256(unit.encode()).hexdigest()[:12],
+        "board": read_text(ROOT / "proc/device-tree/model") or read_text(ROOT / "sys/class/dmi/id/product_name"),
+        "cpu": cpu_name(),
+        "cores": os.cpu_count(),
+        "architecture": platform.machine(),
+        "system": f"{platform.system()} {platform.release()}",
+        "power_mode": read_text(ROOT / "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+    }
+
+
+def state() -> Dict[str, Any]:
+    clocks = {
+        policy.name.replace("policy", "cpu"): read_number(policy / "scaling_cur_freq", 1e3)
+        for policy in sorted(ROOT.glob("sys/devices/system/cpu/cpufreq/policy*"))
+    }
+    clocks.update({part.name: read_number(part / "cur_freq", 1e6) for part in sorted(ROOT.glob("sys/class/devfreq/*"))})
+    if not clocks:
+        cores = re.findall(r"^cpu MHz\s*: (.+)$", read_text(ROOT / "proc/cpuinfo") or "", re.MULTILINE)
+        clocks = {"cpu": max(map(float, cores), default=None)}
+    temperatures = {
+        read_text(zone / "type") or zone.name: read_number(zone / "temp", 1e3)
+        for zone in sorted(ROOT.glob("sys/class/thermal/thermal_zone*"))
+    }
+    return {
+        "clocks_mhz": {name: value for name, value in clocks.items() if value is not None},
+        # A Jetson's PMIC zone always reads 100, and a zone that is switched off reads -256.
+        "temperatures_c": {
+            name: value for name, value in temperatures.items() if value and value > -100 and name != "PMIC-Die"
+        },
+        "peak_memory_mb": peak_memory_mb(),
+    }
+
+
+def peak_memory_mb() -> float:
+    # On Linux, getrusage carries the parent's peak across exec.
+    peak = re.search(r"VmHWM:\s*(\d+) kB", read_text(Path("/proc/self/status")) or "")
+    if peak:
+        return int(peak.group(1)) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

@@ -27,7 +27,7 @@ from edgebean.train.watch import Watch, best_epoch, reason_to_stop
 log = logging.getLogger(__name__)
 
 WARM_UP_SHARE = 0.05
-AVERAGED_SHARE = 0.1
+AVERAGED_SHARE = 0.02
 TEACHER_WEIGHT = 0.9
 LARGEST_GRADIENT = 5.0
 
@@ -91,7 +91,7 @@ class Trainer:
         self._steps = stage.epochs * len(self._batches)
         self._network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._teacher = None if stage.teacher is None else copy.deepcopy(stage.teacher).to(self.device).eval()
-        # A running mean of the weights is steadier and more robust than the last step's.
+        # A running mean of the weights is steadier than the last step's, above all in the batch norms' statistics.
         self.average = copy.deepcopy(self._network).eval().requires_grad_(False)
         self._half = None if self._teacher else half_precision(self.device)
         self._scaler = torch.GradScaler(self.device.type, enabled=self._half is torch.float16)
@@ -127,7 +127,7 @@ class Trainer:
         with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
             if self._recipe.attack == "n-fgsm":
                 strength = min(1, done / self._stage.attack_ramp) if self._stage.attack_ramp else 1
-                pixels = n_fgsm(self._network, pixels, classes, self._recipe.epsilon * strength)
+                pixels = n_fgsm(self._network, pixels, classes, self._recipe.epsilon * strength, self._recipe.noise)
             loss = self._loss(pixels, classes)
         self._optimizer.zero_grad()
         self._scaler.scale(loss).backward()

@@ -36,6 +36,7 @@ class Recipe(Settings):
 
     attack: Literal["n-fgsm", "none"] = "n-fgsm"
     epsilon: float = Field(2 / 255, gt=0, le=0.25)
+    noise: float = Field(1, ge=0, le=4)
 
     calibration: str = "default"
     qat_epochs: int | None = Field(None, ge=1)

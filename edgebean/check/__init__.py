@@ -1,0 +1,1 @@
+"""Measurement on a device, and the verdict."""

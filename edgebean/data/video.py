@@ -1,0 +1,31 @@
+"""A video file on the host, as named frames."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from edgebean.data.decode import UnreadablePhoto
+from edgebean.runtime.camera import VideoFile
+from edgebean.runtime.faults import Fault
+
+NOT_A_VIDEO = "it is not a video that can be decoded; check it in a player"
+
+
+def read_video(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Each upright BGR frame, named by its time as in `clip.mp4#t=1.200`."""
+    try:
+        video = VideoFile(str(path))
+    except Fault:
+        raise UnreadablePhoto(path, NOT_A_VIDEO) from None
+    return _frames(video, path)
+
+
+def _frames(video: VideoFile, path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    moment = None
+    with closing(video):
+        for moment, picture in iter(video.read, None):
+            yield f"{path}#t={moment:.3f}", picture
+    if moment is None:
+        raise UnreadablePhoto(path, NOT_A_VIDEO)

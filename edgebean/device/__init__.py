@@ -1,0 +1,1 @@
+"""Reaching a device: its address, the transport, and the agent at the far end."""

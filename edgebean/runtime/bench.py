@@ -1,0 +1,78 @@
+"""The agent's requests that run a model or a camera."""
+
+import itertools
+import time
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+
+import cv2
+import numpy as np
+
+from .camera import Source, open_source
+from .capture import as_jpeg, distinct_frames
+from .faults import Fault
+from .preprocess import preprocess
+from .runners import open_runner
+from .store import Store
+from .timing import Yardstick, paced, time_frames
+
+YARDSTICK = "yardstick"
+
+
+class Bench:
+    def __init__(self, store: Store, tick: Callable[[], None]) -> None:
+        self._store, self._tick = store, tick
+        self._models: Dict[str, Tuple[Any, int]] = {YARDSTICK: (Yardstick(), 32)}
+        self._held: List[np.ndarray] = []
+        self._source: Optional[Source] = None
+        self._distinct: Iterator[Tuple[float, np.ndarray]] = iter(())
+
+    def load(self, name: str, backend: str, digest: str, size: int, threads: int) -> Dict[str, Any]:
+        cv2.setNumThreads(threads)
+        start = time.perf_counter()
+        runner = open_runner(backend, self._store.path(digest), threads)
+        runner.run(np.zeros((size, size, 3), np.uint8))
+        self._models[name] = runner, size
+        return {"load_ms": 1000 * (time.perf_counter() - start), "details": runner.describe()}
+
+    def classify(self, name: str, digests: List[str]) -> List[List[float]]:
+        runner, size = self._models[name]
+        return [runner.run(preprocess(self._decode(digest), size, True)).tolist() for digest in digests]
+
+    def hold(self, digests: List[str]) -> None:
+        """Keep these frames decoded, to time with."""
+        self._held = [self._decode(digest) for digest in digests]
+
+    def time(self, names: List[str], seconds: float, least: int, fps: Optional[float]) -> List[Dict[str, Any]]:
+        """One block for each name, in order. With `fps`, frames come at that rate, or from the camera if it is open."""
+        blocks = []
+        for name in names:
+            self._tick()
+            runner, size = self._models[name]
+            frames: Iterator[np.ndarray] = itertools.cycle(self._held)
+            if fps and self._source and self._source.live:
+                frames = (picture for _, picture in iter(self._source.read, None))
+            elif fps:
+                frames = paced(frames, fps)
+            blocks.append(time_frames(runner.run, size, frames, seconds, least))
+        return blocks
+
+    def open_camera(self, source: str, interval: Optional[float], patience: float) -> Dict[str, Any]:
+        self._source = camera = open_source(source)
+        self._distinct = distinct_frames(camera, interval or 0, patience, self._tick)
+        return {"name": camera.name, "fps": camera.fps, "live": camera.live}
+
+    def next_frame(self) -> bytes:
+        """A JPEG, or nothing when the source has no more to give."""
+        return next((as_jpeg(picture) for _, picture in self._distinct), b"")
+
+    def close_camera(self) -> None:
+        if self._source:
+            self._source.close()
+        self._source = None
+
+    def _decode(self, digest: str) -> np.ndarray:
+        self._tick()
+        picture = cv2.imdecode(np.fromfile(str(self._store.path(digest)), np.uint8), cv2.IMREAD_COLOR)
+        if picture is None:
+            raise Fault("OpenCV on the device cannot decode a frame. Run `edgebean doctor` on the device.")
+        return picture

@@ -1,0 +1,2 @@
+class Fault(Exception):
+    """A failure on the device whose message names the cause and the cure."""
