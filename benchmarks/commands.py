@@ -66,7 +66,9 @@ def row(name: str, *arguments: object, runs: int = RUNS) -> None:
 
 def distinct_frames(photos: list[Path], count: int, folder: Path) -> Path:
     """Bytes after a JPEG's end give each copy its own hash, so nothing is spared by a cache."""
-    small = [(photo.parent.name, cv2.imencode(".jpg", cv2.resize(cv2.imread(photo), (320, 240)))[1]) for photo in photos]
+    small = [
+        (photo.parent.name, cv2.imencode(".jpg", cv2.resize(cv2.imread(photo), (320, 240)))[1]) for photo in photos
+    ]
     for number, (label, jpeg) in zip(range(count), itertools.cycle(small)):
         (folder / label).mkdir(parents=True, exist_ok=True)
         (folder / label / f"{number}.jpg").write_bytes(jpeg.tobytes() + f"{count} {number}".encode())
@@ -101,7 +103,7 @@ def frame_to_label(bundle: Bundle, data: Path, photos: list[Path]) -> None:
     times = {name: np.median(each) for name, each in interleaved_ms(work, rounds=30).items()}
     best = min(peers, key=times.get)
     print(
-        f"\nA decoded 1080p frame to its label, one thread: edgebean {times['edgebean']:.2f} ms, of which preprocessing "
+        f"\nA 1080p frame to its label, one thread: edgebean {times['edgebean']:.2f} ms, of which preprocessing "
         f"{times['preprocessing']:.2f}; {best} {times[best]:.2f} ms; {times[best] / times['edgebean']:.2f}x"
     )
 

@@ -22,11 +22,11 @@ from onnx import TensorProto
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.check.answers import TIMING_FRAMES, hold_for_timing
-from edgebean.check.backends import load_model
+from edgebean.check.backends import load_model, profile_in
 from edgebean.check.frames import Frame, frames_in
 from edgebean.check.gate import against_bundle
 from edgebean.check.latency import time_blocks
-from edgebean.compress.graph import INPUT, OUTPUT, GraphEditor
+from edgebean.compress.graph import INPUT, GraphEditor
 from edgebean.device.session import connect
 from edgebean.evaluate.latency import interleaved_ms
 from edgebean.runtime.machine import cpu_name
@@ -75,7 +75,7 @@ def one_run(new: Bundle, old: Bundle, frames: list[Frame]) -> tuple[str, str, fl
     """The gate's verdict, that of a plain comparison of means, and the gate's seconds."""
     with connect("local") as session:
         for name, bundle in (("new", new), ("old", old)):
-            load_model(session, name, bundle, "cpu", 1)
+            load_model(session, name, bundle, profile_in(bundle, "cpu"), 1)
         hold_for_timing(session, frames)
         start = time.monotonic()
         ratios, _ = against_bundle(session, "new", "old", TOLERANCE, TIME_LIMIT)
@@ -105,11 +105,11 @@ def slowed_copy(bundle: Bundle, path: Path) -> tuple[Bundle, float]:
 def with_extra_work(source: bytes, values: int) -> bytes:
     graph = GraphEditor(source)
     brightest = graph.add("ReduceMax", [graph.add("Cast", [INPUT], to=TensorProto.FLOAT)], keepdims=0)
-    work = graph.add("Sin", [graph.add("Mul", [brightest, graph.constant(np.linspace(0, 0.01, values, dtype=np.float32))])])
+    work = graph.add(
+        "Sin", [graph.add("Mul", [brightest, graph.constant(np.linspace(0, 0.01, values, dtype=np.float32))])]
+    )
     nothing = graph.add("Mul", [graph.add("ReduceSum", [work], keepdims=0), graph.constant(np.float32(1e-30))])
-    graph.producer(OUTPUT).output[0] = "unchanged"
-    graph.add("Add", ["unchanged", nothing])
-    graph.nodes[-1].output[0] = OUTPUT
+    graph.append_to_output("Add", nothing)
     return graph.to_bytes()
 
 

@@ -12,20 +12,26 @@ if TYPE_CHECKING:
     from edgebean.workflows.capture import capture
     from edgebean.workflows.checking import check, trend
     from edgebean.workflows.demo import demo
+    from edgebean.workflows.deploying import Service, deploy, package, rollback, status
     from edgebean.workflows.doctor import doctor
 
 __all__ = [
     "Classifier",
+    "Service",
     "build",
     "capture",
     "check",
     "compile",
     "compress",
     "demo",
+    "deploy",
     "doctor",
     "evaluate",
     "list_targets",
+    "package",
     "predict",
+    "rollback",
+    "status",
     "train",
     "trend",
 ]
@@ -37,6 +43,7 @@ _HOMES = {
     "workflows.capture": ("capture",),
     "workflows.checking": ("check", "trend"),
     "workflows.demo": ("demo",),
+    "workflows.deploying": ("Service", "deploy", "package", "rollback", "status"),
     "workflows.doctor": ("doctor",),
 }
 _TRAIN_EXTRA = ("nncf", "onnx", "safetensors", "scipy", "timm", "torch", "torchvision")

@@ -1,38 +1,88 @@
 """Target profiles: what a kind of device needs of a model."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints, field_validator
 
+from edgebean.errors import InputError
 from edgebean.settings import Settings, locate, read_toml, shipped, validate
 
 CPU = "cpu"
+# Each JetPack's TensorRT holds until the next row.
+JETPACKS = {"4.6": "8.2", "5.1": "8.5", "6.0": "8.6", "6.1": "10.3", "7.0": "10.13", "7.2.2": "11.0"}
+BUNDLE_FOLDERS = ("weights", "graphs", "reference")
+
+Version = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)*$")]
 
 
 class Profile(Settings):
     # It names a folder of the bundle.
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]*$")
     description: str = ""
-    backend: Literal["onnxruntime"]
+    backend: Literal["onnxruntime", "tensorrt"]
+    # As in the board's device tree. With none, any machine fits.
+    chip: str | None = None
+    int8: bool = True
+    # The oldest and the newest that the graphs must suit.
+    tensorrt: tuple[Version, Version] = ("8.2", "11")
+
+    @field_validator("name")
+    @classmethod
+    def _leave_the_bundles_own_folders(cls, name: str) -> str:
+        if name in BUNDLE_FOLDERS:
+            raise ValueError("every bundle has a folder of that name")
+        return name
 
     @property
-    def scheme(self) -> str:
-        """The quantization scheme that the backend runs."""
-        return {"onnxruntime": "cpu"}[self.backend]
+    def scheme(self) -> str | None:
+        """The quantization scheme that it needs, if any."""
+        return CPU if self.backend == "onnxruntime" else "tensorrt" if self.int8 else None
+
+    def at(self, version: str) -> "Profile":
+        """The same, with graphs that need this JetPack or TensorRT at least. Their numbers do not overlap."""
+        if self.backend != "tensorrt" or not re.fullmatch(r"\d+(\.\d+)*", version):
+            raise InputError(
+                f'"{self.name}@{version}" is no target. Only a TensorRT target takes a version, such as @6.2.'
+            )
+        wanted = version
+        if _numbers(version) < (8,):
+            known = [tensorrt for jetpack, tensorrt in JETPACKS.items() if _numbers(jetpack) <= _numbers(version)]
+            wanted = known[-1] if known else "0"
+        oldest, newest = self.tensorrt
+        if _numbers(wanted) < _numbers(oldest) or _numbers(wanted)[0] > _numbers(newest)[0]:
+            raise InputError(
+                f"{self.name} runs TensorRT {oldest} to {newest}, and {version} is neither among those nor a JetPack "
+                "with one. Choose the board's own target, or write a profile."
+            )
+        return self.model_copy(update={"tensorrt": ("{}.{}".format(*_numbers(wanted)), newest)})
 
 
 def load_profile(target: str | Path) -> Profile:
-    path = locate(target, shipped("targets"), "target")
-    return validate(Profile, {"name": path.stem, **read_toml(path)}, path)
+    """A shipped name or a TOML file, with an optional @VERSION."""
+    name, at, version = (str(target), "", "") if Path(target).is_file() else str(target).partition("@")
+    path = locate(name, shipped("targets"), "target")
+    profile = validate(Profile, {"name": path.stem.lower(), **read_toml(path)}, path)
+    if profile.name == CPU and profile.backend != "onnxruntime":
+        raise InputError(f'{path} cannot be named "cpu", which every bundle has. Give it another name.')
+    return profile.at(version) if at else profile
 
 
 def profiles_for(targets: Iterable[str | Path]) -> list[Profile]:
     """The profiles of these targets, after `cpu`, which is always built."""
-    return list({profile.name: profile for profile in map(load_profile, [CPU, *targets])}.values())
+    profiles: dict[str, Profile] = {}
+    for profile in map(load_profile, [CPU, *targets]):
+        if profiles.setdefault(profile.name, profile) != profile:
+            raise InputError(f"{profile.name} is given twice, and differently. Give it once, at its oldest version.")
+    return list(profiles.values())
 
 
 def list_targets() -> list[Profile]:
     """Every target that ships with edgebean."""
     return [load_profile(path.stem) for path in sorted(shipped("targets").glob("*.toml"))]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return (*map(int, version.split(".")), 0, 0)[:3]

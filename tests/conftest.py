@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from edgebean import api
 from edgebean.data.synthetic import draw_dataset
+from tests.fake_board import run_board
 from tests.helpers import TINY
 from tests.loopback import run_sshd
 
@@ -67,5 +69,30 @@ def board(tmp_path_factory, monkeypatch):
         yield running
 
 
+@pytest.fixture(scope="session")
+def jetson_bundle(leaves, tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundle") / "jetson"
+    api.build(leaves, path, targets=["jetson-nano", "jetson-orin-nano"], **{**TINY, "epochs": 14})
+    return path
+
+
+@pytest.fixture
+def make_board(tmp_path_factory, monkeypatch):
+    """Fake boards that share their keys, with a host whose cache of engines is empty."""
+    boards = []
+    monkeypatch.setenv("EDGEBEAN_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with ExitStack() as stack:
+
+        def make(*kind):
+            folder = tmp_path_factory.mktemp("board")
+            boards.append(stack.enter_context(run_board(folder, *kind, keys_of=next(iter(boards), None))))
+            for name, value in boards[0].environment().items():
+                monkeypatch.setenv(name, value)
+            return boards[-1]
+
+        yield make
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", help="Run tests/test_backends.py on this real device, such as ssh://orin.")
+    parser.addoption("--target", help="The target for --device, where its chip does not tell: nvidia-gpu, say.")

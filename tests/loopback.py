@@ -82,7 +82,9 @@ def run_sshd(folder, environment=None, keys_of=None):
         (keys / "ssh_config").write_text(
             f"IdentityFile {keys}/user\nIdentitiesOnly yes\nUserKnownHostsFile {keys}/known_hosts\nHostKeyAlias board\n"
         )
-    variables = " ".join(f'"{name}={value}"' for name, value in {"EDGEBEAN_HOME": board.home, **(environment or {})}.items())
+    variables = " ".join(
+        f'"{name}={value}"' for name, value in {"EDGEBEAN_HOME": board.home, **(environment or {})}.items()
+    )
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{board.port}\nHostKey {keys}/host\nAuthorizedKeysFile {keys}/user.pub\n"
         "PasswordAuthentication no\nKbdInteractiveAuthentication no\nStrictModes no\nPidFile none\n"

@@ -46,7 +46,7 @@ def origin(frame):
 
 
 def test_each_leaf_is_kept_once_and_earlier_frames_stay(new_leaves, board, tmp_path):
-    video = slideshow(new_leaves / "rust", tmp_path / "-a \"b\" $(c).mp4")
+    video = slideshow(new_leaves / "rust", tmp_path / '-a "b" $(c).mp4')
     arguments = ["capture", "--device", board.address, "--camera", video, "--label=-it's rust", "--out", tmp_path / "f"]
     assert "Kept 10 of 50 frames: the video ended" in edgebean(*arguments).stderr
     first = contents(tmp_path / "f")
@@ -68,12 +68,16 @@ def test_frames_serve_for_check_and_training_with_each_capture_on_one_side(bundl
 def test_a_phone_video_is_turned_upright(new_leaves, tmp_path):
     ffmpeg("-f", "lavfi", "-i", "testsrc=size=160x96:duration=1", "-pix_fmt", "yuv420p", tmp_path / "flat.mp4")
     probe = subprocess.run(["ffmpeg", "-h", "full"], capture_output=True, text=True).stdout
-    before, after = (["-display_rotation", 90], []) if "-display_rotation" in probe else ([], ["-metadata:s:v", "rotate=90"])
+    before, after = (
+        (["-display_rotation", 90], []) if "-display_rotation" in probe else ([], ["-metadata:s:v", "rotate=90"])
+    )
     ffmpeg(*before, "-i", tmp_path / "flat.mp4", "-c", "copy", *after, tmp_path / "turned.mp4")
     assert Image.open(api.capture(tmp_path, camera=str(tmp_path / "turned.mp4"), count=1).frames[0]).size == (96, 160)
 
 
-@pytest.mark.parametrize(("source", "message"), [("color=black:size=160x120", "is black"), ("smptebars=size=160x120", "frozen")])
+@pytest.mark.parametrize(
+    ("source", "message"), [("color=black:size=160x120", "is black"), ("smptebars=size=160x120", "frozen")]
+)
 def test_a_video_that_shows_nothing_is_a_fault(tmp_path, source, message):
     ffmpeg("-f", "lavfi", "-i", source, "-t", 2, "-c:v", "ffv1", tmp_path / "v.mkv")
     assert message in edgebean("capture", "--camera", tmp_path / "v.mkv", "--out", tmp_path / "f", expect=4).stderr

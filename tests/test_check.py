@@ -149,7 +149,9 @@ def test_paired_accuracy(measured, lost, verdict):
 def test_a_baseline_from_other_conditions_is_inconclusive_and_is_not_replaced(bundle, measured, tmp_path, change):
     stored = measured.model_copy(update={"device": measured.device.model_copy(update=change)}).model_dump_json()
     (tmp_path / "base.json").write_text(stored)
-    done = edgebean("check", bundle, "--fps", 0, "--baseline", "base.json", "--save", "base.json", cwd=tmp_path, expect=3)
+    done = edgebean(
+        "check", bundle, "--fps", 0, "--baseline", "base.json", "--save", "base.json", cwd=tmp_path, expect=3
+    )
     assert next(iter(change.values())) in done.stdout
     assert (tmp_path / "base.json").read_text() == stored
 
@@ -166,7 +168,9 @@ def test_users_text_stays_text_in_every_report(measured):
     result = rejudge(measured, bundle=hostile, address=hostile, left_out={hostile: "training"})
     assert "<b>" not in check_page(result)
     assert r"- \<b\>\|\*x\*  : used in training" in ci.markdown(result)
-    assert ElementTree.fromstring(ci.junit(result.outcomes, hostile)).find(".//testcase").get("classname") == "<b>|*x*  "
+    assert (
+        ElementTree.fromstring(ci.junit(result.outcomes, hostile)).find(".//testcase").get("classname") == "<b>|*x*  "
+    )
 
 
 @pytest.mark.parametrize(("machine_slows", "code"), [(False, 1), (True, 0)])

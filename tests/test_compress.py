@@ -15,7 +15,7 @@ from edgebean.compress.folding import fold
 from edgebean.compress.graph import GraphEditor
 from edgebean.compress.presets import Preset
 from edgebean.compress.proof import logits_of, prove
-from edgebean.compress.quantize import calibrate, load_model, snapped
+from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES, Scheme
 from edgebean.errors import QualityError
 from edgebean.runtime.ort_runner import OrtRunner
@@ -35,7 +35,7 @@ def inputs(opened):
 
 
 def compiled(network, opened, inputs, scheme=SCHEMES["cpu"]):
-    quantized = snapped(calibrate(network, inputs, scheme, Preset()))
+    quantized = calibrate(network, inputs, scheme, Preset())
     return quantized, cpu.lower(export(quantized, opened.manifest))
 
 
@@ -128,6 +128,6 @@ def test_other_backbones_fold_and_compile_to_integer_kernels(opened, inputs, opt
 def test_compressing_again_removes_what_the_old_weights_made(own_bundle, leaves):
     api.compress(own_bundle, leaves, ptq=True, calibration="outliers")
     assert not {"cpu/model.onnx", "report.html", "graphs/cpu.calibrated.onnx"} & set(contents(own_bundle))
-    manifest = api.compile(own_bundle).manifest
-    assert manifest.schemes["cpu"].history is None
+    api.compile(own_bundle)
+    assert Bundle(own_bundle).manifest.schemes["cpu"].history is None
     assert [model.name for model in api.evaluate(own_bundle, leaves).beside] == ["Float"]

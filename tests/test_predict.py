@@ -44,4 +44,4 @@ def test_predict_imports_nothing_heavy_and_telemetry_is_off(bundle, new_leaves):
 def test_a_damaged_bundle_gets_one_message(own_bundle, new_leaves):
     (own_bundle / "cpu/model.onnx").write_bytes(b"")
     done = edgebean("predict", own_bundle, new_leaves, expect=2)
-    assert (done.stdout, done.stderr.count("damaged")) == ("", 1)
+    assert (done.stdout, done.stderr.count("is damaged")) == ("", 1)

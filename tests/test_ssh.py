@@ -28,7 +28,9 @@ def test_a_message_arrives_whole_or_not_at_all(fields, payload, cut):
     assert protocol.receive(io.BytesIO(message[:-cut])) is None
 
 
-@pytest.mark.parametrize("address", ["ssh://-x", "ssh://a b", "ssh://-l@host", "ssh://h;ls", "ssh://u:secret@h", "orin"])
+@pytest.mark.parametrize(
+    "address", ["ssh://-x", "ssh://a b", "ssh://-l@host", "ssh://h;ls", "ssh://u:secret@h", "orin"]
+)
 def test_an_address_cannot_become_an_option_or_a_command(address):
     with pytest.raises(InputError, match="is not a device") as refusal:
         transport_for(address)

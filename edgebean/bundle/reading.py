@@ -9,11 +9,18 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from edgebean.bundle.manifest import FORMAT_VERSION, MANIFEST, Manifest, Target
+from edgebean.bundle.manifest import FORMAT_VERSION, MANIFEST, Manifest, Target, calibrated
 from edgebean.errors import InputError
+from edgebean.profiles import CPU
+from edgebean.runtime.ort_runner import OrtRunner
 
 WORK = ".unfinished"
 COMMITTED = f"{WORK}/committed"
+
+
+def host_runner(graph: bytes, model: str) -> OrtRunner:
+    """Only the CPU scheme's weights are narrow enough for every CPU's integer kernels. Others would saturate."""
+    return OrtRunner(graph, integer_kernels=model in (CPU, calibrated(CPU)))
 
 
 class Bundle:

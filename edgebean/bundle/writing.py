@@ -53,6 +53,9 @@ class Draft(Bundle):
         write_whole(self.path / STAGED / name, content)
         self.manifest.files[name] = hashlib.sha256(content).hexdigest()
 
+    def holds(self, name: str, content: bytes) -> bool:
+        return self.manifest.files.get(name) == hashlib.sha256(content).hexdigest()
+
     def write_array(self, name: str, array: np.ndarray) -> None:
         buffer = io.BytesIO()
         np.save(buffer, array)

@@ -14,13 +14,12 @@ from edgebean.device.session import Session
 from edgebean.errors import DeviceError
 from edgebean.metrics import Score, score
 from edgebean.runtime.preprocess import preprocess, softmax
+from edgebean.runtime.reference import agrees
 
 BATCH_BYTES = 24 << 20
 BATCH_FRAMES = 32
 # Few, because they stay decoded on the device and count towards its memory.
 TIMING_FRAMES = 4
-# Other hardware rounds differently, by far less than this. A wrong scale or channel order moves more.
-LARGEST_REFERENCE_GAP = 0.15
 
 
 @dataclass
@@ -79,16 +78,16 @@ def answer_reference(session: Session, model: Model) -> Agreement:
     """The bundle's own inputs, against the outputs that the trained model gave for them."""
     labels = model.bundle.manifest.labels
     frames = list(reference_frames(model.bundle.read_array(REFERENCE_INPUTS)))
-    expected = softmax(model.bundle.read_array(reference_file(model.graph.model)))
-    found = softmax(_classify(session, model, session.push([frame.encoded for frame in frames])))
+    expected = model.bundle.read_array(reference_file(model.graph.model))
+    found = _classify(session, model, session.push([frame.encoded for frame in frames]))
 
-    def describe(probabilities: np.ndarray) -> str:
-        return f"{labels[probabilities.argmax()]} {probabilities.max():.0%}"
+    def describe(logits: np.ndarray) -> str:
+        return f"{labels[logits.argmax()]} {softmax(logits).max():.0%}"
 
     differing = [
         Difference(frame=frame.name, host=describe(wanted), device=describe(got))
-        for frame, wanted, got in zip(frames, expected, found, strict=True)
-        if np.abs(wanted - got).max() > LARGEST_REFERENCE_GAP
+        for frame, wanted, got, same in zip(frames, expected, found, agrees(expected, found), strict=True)
+        if not same
     ]
     return Agreement(count=len(frames), differing=differing)
 

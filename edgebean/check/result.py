@@ -31,6 +31,7 @@ class Block(BaseModel):
 
     preprocess: list[float]
     inference: list[float]
+    watts: float | None = None
 
     def samples(self, stage: str) -> np.ndarray:
         return np.add(self.preprocess, self.inference) if stage == "total" else np.array(getattr(self, stage))
@@ -54,6 +55,11 @@ class Timing(BaseModel):
 
     def samples(self, stage: str) -> np.ndarray:
         return np.concatenate([block.samples(stage) for block in self.blocks])
+
+    def energy_mj(self) -> float | None:
+        # The sensors average over the recent past, so the first blocks still show the idle board.
+        watts = [block.watts for block in self.blocks[len(self.blocks) // 2 :] if block.watts]
+        return float(np.median(watts) * self.samples("total").mean()) if watts else None
 
     def medians(self, stage: str) -> np.ndarray:
         return np.array([block.median(stage) for block in self.blocks])
@@ -109,10 +115,24 @@ class Agreement(BaseModel):
         return (self.count - len(self.differing)) / self.count
 
 
+class EngineTrial(BaseModel):
+    precision: str
+    ms: float
+    agrees: bool
+    int8_share: float | None
+
+    def __str__(self) -> str:
+        share = "an unknown share" if self.int8_share is None else f"{self.int8_share:.0%}"
+        agreement = "agrees with the host" if self.agrees else "DISAGREES with the host"
+        return f"{self.precision.upper()} takes {self.ms:.3f} ms, {agreement}, and has {share} of its layers in INT8"
+
+
 class Loaded(BaseModel):
     target: str
     file: str
     sha256: str
+    precision: str
+    engines: list[EngineTrial]
     threads: int
     load_ms: float
     details: dict[str, Any]
@@ -158,6 +178,8 @@ class CheckResult(Measurement):
     limits: Limits
     accuracy: float | None
     latency_ms: Percentiles
+    # Of the whole board in the tight loop, where it reports its power.
+    energy_mj: float | None
 
 
 def read_result(path: Path) -> CheckResult:

@@ -9,7 +9,7 @@ from edgebean.bundle.manifest import REFERENCE_INPUTS
 from edgebean.bundle.reading import Bundle
 from edgebean.check import gate, latency
 from edgebean.check.answers import TIMING_FRAMES, answer_frames, answer_reference, hold_for_timing
-from edgebean.check.backends import load_model
+from edgebean.check.backends import load_model, profile_for
 from edgebean.check.frames import Frame, camera_frames, printable, reference_frames
 from edgebean.check.result import Comparison, Measurement, Timing
 from edgebean.device.session import Session
@@ -39,7 +39,7 @@ class Plan:
 
 def measure(session: Session, plan: Plan) -> Measurement:
     before = latency.device_state(session)
-    model = load_model(session, "new", plan.bundle, plan.target, plan.threads)
+    model = load_model(session, "new", plan.bundle, profile_for(session, plan.bundle, plan.target), plan.threads)
     reference = answer_reference(session, model)
     frames, camera_fps = plan.frames or iter(()), None
     if plan.camera is not None:
@@ -56,7 +56,9 @@ def measure(session: Session, plan: Plan) -> Measurement:
 
     models = [model]
     if isinstance(plan.baseline, Bundle):
-        models.append(load_model(session, "old", plan.baseline, model.loaded.target, plan.threads))
+        models.append(
+            load_model(session, "old", plan.baseline, profile_for(session, plan.baseline, plan.target), plan.threads)
+        )
     answers, *old_answers = answer_frames(session, models, chain(first, frames))
     if plan.camera is not None:
         session.call("close_camera")  # Its thread would compete with the tight loop.

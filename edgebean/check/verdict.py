@@ -37,6 +37,7 @@ def judge(run: Measurement, limits: Limits, labels: Collection[str]) -> CheckRes
         limits=limits,
         accuracy=run.score.accuracy if run.score else None,
         latency_ms=run.tight.stages["total"],
+        energy_mj=run.tight.energy_mj(),
     )
 
 
@@ -103,7 +104,8 @@ def _baseline_latency(run: Measurement, limits: Limits) -> Iterator[Outcome]:
         name = f"{STAGES[stage]} against the baseline"
         if ratio := run.comparison.ratios.get(stage):
             status = ratio.verdict(limits.tolerance)
-            detail = f"{ratio.estimate - 1:+.1%}, between {ratio.low - 1:+.1%} and {ratio.high - 1:+.1%} (at most {limits.tolerance:+.1%})"
+            interval = f"between {ratio.low - 1:+.1%} and {ratio.high - 1:+.1%}"
+            detail = f"{ratio.estimate - 1:+.1%}, {interval} (at most {limits.tolerance:+.1%})"
             cure = "; quieten the device or raise --time-limit" if status == "inconclusive" else ""
             yield Outcome(name=name, status=status, detail=detail + cure)
         else:

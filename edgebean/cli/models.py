@@ -139,11 +139,23 @@ def compress(
 
 
 @app.command("compile")
-def compile_(bundle: BundlePath, target: Targets = None, as_json: Json = False) -> None:
-    """Make a target's model from the compressed one."""
-    manifest = api.compile(bundle, targets=target or ["cpu"]).manifest
-    files = (str(bundle / graph.file) for built in manifest.targets.values() for graph in built.graphs)
-    print(manifest.model_dump_json() if as_json else "\n".join(files))
+def compile_(
+    bundle: BundlePath,
+    target: Targets = None,
+    device: Annotated[str | None, Option(help="Also build the engine on this device, with its TensorRT.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a target's graphs from the compressed model."""
+    loaded = api.compile(bundle, targets=target or ["cpu"], device=device)
+    if as_json:
+        print(json.dumps([model.model_dump() for model in loaded]))
+        return
+    for model in loaded:
+        print(
+            f"{model.target}: {model.precision.upper()} is kept, on {model.details['runtime']}",
+            *model.engines,
+            sep="\n  ",
+        )
 
 
 @app.command()

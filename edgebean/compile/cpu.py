@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from edgebean.bundle.manifest import Graph
 from edgebean.compile.integer import quantize_biases, read_pixels_as_quantized
 from edgebean.compress.graph import DQ, GraphEditor
 from edgebean.errors import QualityError
+from edgebean.profiles import CPU, Profile
 from edgebean.runtime.ort_runner import session_options
 
 FLOAT_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
@@ -18,14 +20,18 @@ FLOAT_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
 LARGEST_WEIGHT = np.iinfo(np.int16).max // (2 * 255)
 
 
-def lower(source: bytes) -> bytes:
+def graphs(profile: Profile) -> list[Graph]:
+    return [Graph(file=f"{profile.name}/model.onnx", model=CPU, precision="int8")]
+
+
+def lower(source: bytes, *_: object) -> bytes:
     graph = GraphEditor(source)
     read_pixels_as_quantized(graph)
     quantize_biases(graph)
     return graph.to_bytes()
 
 
-def lint(compiled: bytes) -> None:
+def lint(compiled: bytes, *_: object) -> None:
     graph = GraphEditor(compiled)
     for node in graph.of_kind(DQ):
         weights = graph.constants.get(node.input[0])

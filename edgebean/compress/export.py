@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from edgebean.bundle.manifest import Manifest
 from edgebean.compress.graph import DQ, INPUT, OUTPUT, GraphEditor, Q, attribute
+from edgebean.compress.rounding import Rounding
 from edgebean.errors import InputError
 from edgebean.train.network import PIXEL_CENTRE, Network
 
@@ -22,7 +23,8 @@ def export(network: Network, manifest: Manifest) -> bytes:
     size = manifest.preprocessing.size
     graph = GraphEditor(_trace(network, size, manifest.recipe["backbone"]))
     _take_pixels(graph, size, network.pixel_scale)
-    _store_weights_as_integers(graph)
+    for_weights = [part for part in network.modules() if isinstance(part, Rounding) and part.scale.ndim]
+    _store_weights_as_integers(graph, max((int(part.levels[1]) for part in for_weights), default=0))
     _drop_covered_clamps(graph)
     graph.model.graph.output[0].CopyFrom(
         helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, (1, len(manifest.labels)))
@@ -60,13 +62,16 @@ def _take_pixels(graph: GraphEditor, size: int, pixel_scale: float) -> None:
     graph.redirect(NORMALIZED, graph.add("Mul", [centred, graph.constant(np.float32(pixel_scale))]))
 
 
-def _store_weights_as_integers(graph: GraphEditor) -> None:
+def _store_weights_as_integers(graph: GraphEditor, largest: int) -> None:
+    """QuantizeLinear clips at 8 bits only, so the narrower range that training kept to is applied here."""
     for quantize in graph.of_kind(Q):
         if quantize.input[0] not in graph.constants:
             continue
         weights = graph.constants[quantize.input[0]]
         scale, _ = graph.scale_and_zero(quantize)
-        integers = np.rint(weights / scale.reshape(-1, *[1] * (weights.ndim - 1))).astype(np.int8)
+        integers = (
+            np.rint(weights / scale.reshape(-1, *[1] * (weights.ndim - 1))).clip(-largest, largest).astype(np.int8)
+        )
         (dequantize,) = graph.readers(quantize.output[0])
         dequantize.input[0] = graph.constant(integers)
         # A linear layer on tokens comes out as MatMul behind a Transpose, which would hide the integers from it.

@@ -59,14 +59,28 @@ class GraphEditor:
             if new not in node.output:
                 node.input[:] = [new if name == old else name for name in node.input]
 
-    def shapes(self) -> dict[str, list[int]]:
-        graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(self.to_bytes()), data_prop=True).graph
+    def append_to_output(self, kind: str, *other_inputs: str, **attributes: Any) -> None:
+        """Make a new node the last one."""
+        last = next(node for node in self.nodes if OUTPUT in node.output)
+        last.output[0] = self._fresh("logits")
+        self.add(kind, [last.output[0], *other_inputs], **attributes)
+        self.nodes[-1].output[0] = OUTPUT
+
+    def types(self) -> dict[str, int]:
+        """Each tensor's element type."""
+        graph = onnx.shape_inference.infer_shapes(self._as_model()).graph
         values = (*graph.input, *graph.value_info, *graph.output)
-        return {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+        return {value.name: value.type.tensor_type.elem_type for value in values} | {
+            tensor.name: tensor.data_type for tensor in graph.initializer
+        }
 
     def to_bytes(self) -> bytes:
-        """The graph in running order, with only what its output needs."""
-        nodes = self._needed_nodes()
+        model = self._as_model()
+        onnx.checker.check_model(model, full_check=True)
+        return model.SerializeToString()
+
+    def _as_model(self) -> onnx.ModelProto:
+        nodes = self.in_order()
         used = dict.fromkeys(name for node in nodes for name in node.input if name in self.constants)
         tensors = [numpy_helper.from_array(self.constants[name], name) for name in used]
         model = helper.make_model(
@@ -76,10 +90,10 @@ class GraphEditor:
             opset_imports=self.model.opset_import,
         )
         model.metadata_props.extend(self.model.metadata_props)
-        onnx.checker.check_model(model, full_check=True)
-        return model.SerializeToString()
+        return model
 
-    def _needed_nodes(self) -> list[NodeProto]:
+    def in_order(self) -> list[NodeProto]:
+        """The nodes that the output needs, in running order."""
         producers = {name: node for node in self.nodes for name in node.output}
         ordered: dict[int, NodeProto] = {}
         pending = [producers[OUTPUT]]

@@ -79,19 +79,6 @@ def load_model(bundle: Bundle, model: str) -> Network:
 
 
 @torch.no_grad()
-def snapped(network: Network) -> Network:
-    """A copy with each weight on its integer. ONNX clips at 8 bits, so a narrower range must be met beforehand."""
-    network = copy.deepcopy(network)
-    parameters = {
-        f"post_hooks.{name.replace('.', ':')}__0.0": tensor for name, tensor in network.body.named_parameters()
-    }
-    for name, rounding in get_hook_storage(network.body).named_hooks():
-        if name in parameters and isinstance(rounding, Rounding):
-            parameters[name].copy_(rounding.rounded(parameters[name]))
-    return network
-
-
-@torch.no_grad()
 def _rounding_for(quantizer: BaseQuantizer) -> Rounding:
     low, high = (bound.detach().flatten() for bound in quantizer.get_input_low_input_high())
     if not quantizer.per_channel:

@@ -16,7 +16,7 @@ class Rounding(nn.Module):
     levels: Tensor
 
     def __init__(self, scale: Tensor, zero_point: Tensor, levels: Tensor) -> None:
-        """`scale` is a scalar, or has one value for each index of the first axis. `levels` is the lowest and highest."""
+        """`scale` is a scalar, or one for each index of the first axis. `levels` holds the lowest and highest."""
         super().__init__()
         self.register_buffer("scale", scale)
         self.register_buffer("zero_point", zero_point)
@@ -32,11 +32,8 @@ class Rounding(nn.Module):
                 return _QuantizeDequantize.apply(x, self.scale, self.zero_point)
             if self._step_size is not None:
                 return _RoundActivations.apply(x, self._step_size, *self._steps)
-            return x + (self.rounded(x) - x).detach()
-
-    def rounded(self, weights: Tensor) -> Tensor:
-        scale = self.scale.view(-1, *[1] * (weights.ndim - 1))
-        return (weights / scale).round().clamp(*self._steps) * scale
+            scale = self.scale.view(-1, *[1] * (x.ndim - 1))
+            return x + ((x / scale).round().clamp(*self._steps) * scale - x).detach()
 
 
 class _RoundActivations(torch.autograd.Function):

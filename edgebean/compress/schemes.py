@@ -7,9 +7,12 @@ from dataclasses import dataclass
 class Scheme:
     name: str
     weight_bits: int
+    # Signed activations with no zero point, quantized only where a layer reads them: the compiler fuses the rest.
+    symmetric: bool = False
 
 
 SCHEMES = {
     # Without VNNI, x86 adds two uint8 x int8 products in 16 bits and saturates in silence. 2 x 255 x 63 fits.
     "cpu": Scheme("cpu", weight_bits=7),
+    "tensorrt": Scheme("tensorrt", weight_bits=8, symmetric=True),
 }

@@ -17,15 +17,15 @@ from edgebean.bundle.manifest import (
     reference_file,
     weights_file,
 )
+from edgebean.bundle.reading import host_runner
 from edgebean.bundle.writing import Draft
 from edgebean.compress.export import export
 from edgebean.compress.presets import Preset, load_preset
 from edgebean.compress.proof import logits_of, prove
-from edgebean.compress.quantize import calibrate, load_model, snapped
+from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.data.folders import Photo
-from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.train.loop import Stage, fit
 from edgebean.train.network import Network, serialize
 from edgebean.train.recipe import Recipe
@@ -55,13 +55,11 @@ def compress_scheme(
     network = calibrate(teacher, dataset.pixels.inputs(photos), SCHEMES[scheme], preset)
     history = None
     if not ptq:
-        untuned = snapped(network)
-        draft.write(weights_file(calibrated(scheme)), serialize(untuned))
-        draft.write(graph_file(calibrated(scheme)), export(untuned, draft.manifest))
+        draft.write(weights_file(calibrated(scheme)), serialize(network))
+        draft.write(graph_file(calibrated(scheme)), export(network, draft.manifest))
         epochs = recipe.fine_tune_epochs(len(dataset.split("train")))
         stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, teacher=teacher)
         history = fit(network, dataset, recipe, stage, draft.work)
-    network = snapped(network)
     draft.write(weights_file(scheme), serialize(network))
     agreement = _store_proven_graph(draft, scheme, network, proof_inputs)
     log.info(
@@ -83,7 +81,7 @@ def _select(photos: Sequence[Photo], preset: Preset) -> list[Photo]:
 
 def _store_proven_graph(draft: Draft, model: str, network: Network, inputs: np.ndarray) -> Agreement:
     graph = export(network, draft.manifest)
-    agreement = prove(graph_file(model), logits_of(network, inputs), OrtRunner(graph).run_each(inputs))
+    agreement = prove(graph_file(model), logits_of(network, inputs), host_runner(graph, model).run_each(inputs))
     draft.write(graph_file(model), graph)
     draft.write_array(reference_file(model), logits_of(network, draft.read_array(REFERENCE_INPUTS)))
     return agreement

@@ -52,13 +52,15 @@ def _hold_out(pool: list[Group], splits: Sequence[str], sides: dict[str, list[Gr
     pool.sort(key=lambda group: hashlib.sha256(f"{seed}{min(photo.digest for photo in group)}".encode()).digest())
     share = round(HELD_OUT_SHARE * sum(map(len, pool)))
     for split in splits:
+        # Each other split that is still empty keeps a claim on one group.
+        spare = len(pool) - sum(not sides[other] for other in ("train", *splits) if other != split)
         room, left = share, []
         for group in pool:
-            if len(group) <= room:
+            if len(group) <= room and spare > 0:
                 sides[split].append(group)
-                room -= len(group)
+                room, spare = room - len(group), spare - 1
             else:
                 left.append(group)
         pool[:] = left
-        if not sides[split] and len(pool) > (0 if sides["train"] else 1):
+        if not sides[split] and spare > 0:
             sides[split].append(pool.pop(min(range(len(pool)), key=lambda index: len(pool[index]))))

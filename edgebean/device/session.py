@@ -24,6 +24,12 @@ log = logging.getLogger(__name__)
 RUNTIME = Path(runtime.__file__).parent
 # One short line that any login shell passes on unchanged. All else arrives on standard input.
 FIRST_LINE = "import sys;exec(eval(sys.stdin.buffer.readline()))"
+# It resolves the link to the current release once, so that a switch cannot mix two runtimes in one process.
+ENTRY_POINT = """import os, sys
+sys.path[0] = os.path.realpath(sys.path[0])
+from edgebean_runtime.program import main
+main(sys.path[0])
+"""
 CHUNK_BYTES = 1 << 19
 CHUNKS_IN_FLIGHT = 8
 PROMPT_SECONDS = 120.0
@@ -35,6 +41,8 @@ class Identity(BaseModel):
     name: str
     unit: str
     board: str | None
+    chip: str | None
+    l4t: str | None
     cpu: str
     cores: int
     architecture: str
@@ -110,6 +118,7 @@ def runtime_archive() -> bytes:
     """`runtime/` as a zip that Python imports from. The same source gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("__main__.py"), ENTRY_POINT)
         for path in sorted(RUNTIME.glob("*.py")):
             archive.writestr(zipfile.ZipInfo(f"edgebean_runtime/{path.name}"), path.read_bytes())
     return buffer.getvalue()

@@ -20,7 +20,7 @@ class ModelFigures(Score):
     sha256: str
     size_bytes: int
     robust: list[Robustness]
-    host_latency_ms: float
+    host_latency_ms: float | None
 
 
 class Evaluation(ModelFigures):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from edgebean.bundle.manifest import FLOAT, calibrated, graph_file
-from edgebean.bundle.reading import Bundle
+from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.compile import cpu
 from edgebean.compress.quantize import load_model
 from edgebean.data.dataset import Dataset
@@ -49,7 +49,9 @@ class Evaluator:
             rows.append(("INT8, calibration only", graph_file(untuned), untuned))
         runners = {file: self._runner(file, model) for _, file, model in rows}
         timed = {file: partial(runner.run, self._attacked[0][0]) for file, runner in runners.items()}
-        latency = interleaved_ms(timed, LATENCY_ROUNDS)
+        # Another backend's graph is only imitated here, so its time would mean nothing.
+        on_cpu = self._bundle.target(target).profile["backend"] == "onnxruntime"
+        latency = interleaved_ms(timed, LATENCY_ROUNDS) if on_cpu else {}
 
         judged = [*self._photos, *also_judged_on]
         predicted = {
@@ -65,7 +67,7 @@ class Evaluator:
                 robust=robustness(
                     runners[file], *self._attacked, [*map(self._attacks_on, {FLOAT, model})], self._epsilon
                 ),
-                host_latency_ms=np.median(latency[file]),
+                host_latency_ms=np.median(latency[file]) if file in latency else None,
             )
             for name, file, model in rows
         )
@@ -90,7 +92,7 @@ class Evaluator:
     def _runner(self, file: str, model: str) -> OrtRunner:
         graph = self._bundle.read(file)
         # Calibration alone is scored as it would have shipped.
-        return OrtRunner(cpu.lower(graph) if model == calibrated("cpu") else graph)
+        return host_runner(cpu.lower(graph) if model == calibrated("cpu") else graph, model)
 
     def _attacks_on(self, model: str) -> dict[str, np.ndarray]:
         if model not in self._crafted:

@@ -23,8 +23,9 @@ def evaluation_page(manifest: Manifest) -> str:
             "Accuracy, clean and under attack": _accuracy(models),
             "Confusion matrix of the shipped file": _confusion(evaluation),
             "Recall of each class": _recall(models),
-            "Size, and latency on the host": _cost(models),
         }
+        if evaluation.host_latency_ms:
+            plots["Size, and latency on the host"] = _cost(models)
         sections.append((evaluation, models, plots))
     return render("evaluation.html", manifest=manifest, sections=sections, training=_training(manifest.training))
 
@@ -79,12 +80,12 @@ def _recall(axes: Axes, models: Sequence[ModelFigures]) -> None:
 @plot
 def _cost(axes: Axes, models: Sequence[ModelFigures]) -> None:
     for model, marker in zip(models, "osx+^", strict=False):
-        axes.plot(model.size_bytes / 1e6, model.host_latency_ms, marker, markersize=11, label=model.name)
+        axes.plot(model.size_bytes / 1e6, model.host_latency_ms or 0, marker, markersize=11, label=model.name)
     axes.set(
         xlabel="file size, MB",
         ylabel="host latency, ms",
         xlim=(0, 1.2 * max(model.size_bytes for model in models) / 1e6),
-        ylim=(0, 1.2 * max(model.host_latency_ms for model in models)),
+        ylim=(0, 1.2 * max(model.host_latency_ms or 0 for model in models)),
     )
 
 

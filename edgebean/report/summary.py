@@ -8,7 +8,8 @@ LATENCY_HEADER = ("Milliseconds", "p50", "p90", "p99")
 def facts(result: CheckResult) -> list[tuple[str, str]]:
     device, model, before, after = result.device, result.model, result.before, result.after
     rows = {
-        "Device": f"{result.address}: {device.board or device.name}; {device.cpu}, {device.cores} cores; {device.system}",
+        "Device": f"{result.address}: {device.board or device.name}; {device.cpu}, {device.cores} cores",
+        "System": device.system + (f", L4T {device.l4t}" if device.l4t else ""),
         "Power mode": device.power_mode or "not reported",
         "Model": f"{result.bundle}/{model.file}; "
         + "; ".join(f"{name}: {value}" for name, value in model.details.items()),
@@ -17,6 +18,10 @@ def facts(result: CheckResult) -> list[tuple[str, str]]:
         "Clocks, MHz": _changes(before.clocks_mhz, after.clocks_mhz),
         "Temperatures, °C": _changes(before.temperatures_c, after.temperatures_c),
     }
+    if model.engines:
+        rows["Engine"] = f"{model.precision.upper()} was kept. " + ". ".join(map(str, model.engines))
+    if result.energy_mj:
+        rows["Energy"] = f"{result.energy_mj:.2f} mJ a frame, for the whole board in the tight loop"
     if result.score:
         low, high = result.score.interval
         rows["Right"] = f"{result.score.correct} of {result.score.count} (95% interval {low:.1%} to {high:.1%})"

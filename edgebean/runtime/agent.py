@@ -13,7 +13,8 @@ import traceback
 from pathlib import Path
 from typing import Any, Callable, Dict
 
-from . import libraries, machine
+from . import libraries, machine, power
+from .deployment import Deployment, require_fit
 from .faults import Fault
 from .protocol import HOST_SILENCE_SECONDS, Message, encode, receive
 from .store import Store
@@ -29,14 +30,24 @@ class Agent:
         self._store = Store(home / "store")
         self._bench: Any = None
         self._last_tick = 0.0
+        deployment = Deployment(home, self._tick)
         self._handlers: Dict[str, Callable[..., Any]] = {
-            "identity": machine.identity,
+            "identity": lambda: dict(machine.identity(), power_mode=power.power_mode()),
             "state": machine.state,
             "survey": lambda: dict(libraries.survey(), home=str(home), free_mb=shutil.disk_usage(str(home)).free / 1e6),
             "missing": self._store.missing,
             "receive": self._store.receive,
             "install": lambda name, digest: libraries.install(home, name, self._store.path(digest)),
             "take_turn": take_turn,
+            "require_fit": require_fit,
+            "stage": lambda settings: deployment.stage(
+                settings, lambda name: self._store.path(settings["files"][name]).read_bytes()
+            ),
+            "activate": deployment.activate,
+            "rollback": deployment.rollback,
+            "status": deployment.status,
+            "stored_files": deployment.stored_files,
+            "read_stored": deployment.read_stored,
         }
 
     def answer(self, request: Dict[str, Any], payload: bytes) -> bytes:
@@ -61,14 +72,14 @@ class Agent:
             # Imported late, so that `doctor` works on a device with no NumPy or OpenCV yet.
             from .bench import Bench
 
-            self._bench = Bench(self._store, self._tick)
+            self._bench = Bench(self._store, self._home / "engines", self._tick)
         return getattr(self._bench, name)
 
-    def _tick(self) -> None:
+    def _tick(self, news: str = "") -> None:
         """Tell the host that the work is moving. It comes from the work itself, so a hang is silent."""
         if time.monotonic() - self._last_tick > 1:
             self._last_tick = time.monotonic()
-            self._send(encode({"tick": None}))
+            self._send(encode({"tick": news}))
 
 
 def take_turn() -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import cv2
@@ -9,9 +10,12 @@ import numpy as np
 
 from .camera import Source, open_source
 from .capture import as_jpeg, distinct_frames
+from .engines import Engines, platform
 from .faults import Fault
+from .power import watts
 from .preprocess import preprocess
-from .runners import open_runner
+from .runners import prepare_runner
+from .selection import Candidates, select
 from .store import Store
 from .timing import Yardstick, paced, time_frames
 
@@ -19,20 +23,38 @@ YARDSTICK = "yardstick"
 
 
 class Bench:
-    def __init__(self, store: Store, tick: Callable[[], None]) -> None:
-        self._store, self._tick = store, tick
+    def __init__(self, store: Store, engines: Path, tick: Callable[..., None]) -> None:
+        self._store, self._engines, self._tick = store, Engines(engines), tick
         self._models: Dict[str, Tuple[Any, int]] = {YARDSTICK: (Yardstick(), 32)}
         self._held: List[np.ndarray] = []
         self._source: Optional[Source] = None
         self._distinct: Iterator[Tuple[float, np.ndarray]] = iter(())
 
-    def load(self, name: str, backend: str, digest: str, size: int, threads: int) -> Dict[str, Any]:
+    def load(
+        self, name: str, backend: str, candidates: Candidates, inputs: str, size: int, threads: int
+    ) -> Dict[str, Any]:
         cv2.setNumThreads(threads)
+        load, choice = prepare_runner(backend, *self._paths(candidates, inputs), self._engines, self._tick, threads)
         start = time.perf_counter()
-        runner = open_runner(backend, self._store.path(digest), threads)
+        runner = load()
         runner.run(np.zeros((size, size, 3), np.uint8))
         self._models[name] = runner, size
-        return {"load_ms": 1000 * (time.perf_counter() - start), "details": runner.describe()}
+        return {"load_ms": 1000 * (time.perf_counter() - start), "details": runner.describe(), "choice": choice}
+
+    def platform(self) -> Dict[str, Any]:
+        return platform()
+
+    def lacking_engines(self, keys: List[str]) -> List[str]:
+        return [key for key in keys if not self._engines.get(key)]
+
+    def adopt_engine(self, key: str, digest: str) -> None:
+        self._engines.put(key, self._store.path(digest).read_bytes())
+
+    def read_engine(self, key: str) -> Optional[bytes]:
+        return self._engines.get(key)
+
+    def select_engine(self, candidates: Candidates, inputs: str) -> Dict[str, Any]:
+        return select(self._engines, *self._paths(candidates, inputs), self._tick)
 
     def classify(self, name: str, digests: List[str]) -> List[List[float]]:
         runner, size = self._models[name]
@@ -53,7 +75,7 @@ class Bench:
                 frames = (picture for _, picture in iter(self._source.read, None))
             elif fps:
                 frames = paced(frames, fps)
-            blocks.append(time_frames(runner.run, size, frames, seconds, least))
+            blocks.append(dict(time_frames(runner.run, size, frames, seconds, least), watts=watts()))
         return blocks
 
     def open_camera(self, source: str, interval: Optional[float], patience: float) -> Dict[str, Any]:
@@ -69,6 +91,16 @@ class Bench:
         if self._source:
             self._source.close()
         self._source = None
+
+    def _paths(self, candidates: Candidates, inputs: str) -> Tuple[Candidates, str]:
+        """From hashes to the files in the store."""
+
+        def path(digest: str) -> str:
+            return str(self._store.path(digest))
+
+        return [dict(each, graph=path(each["graph"]), expected=path(each["expected"])) for each in candidates], path(
+            inputs
+        )
 
     def _decode(self, digest: str) -> np.ndarray:
         self._tick()

@@ -27,6 +27,10 @@ SINK = " ! videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers
 Frame = Tuple[float, np.ndarray]
 
 
+class DarkPicture(Fault):
+    pass
+
+
 def public_name(source: str) -> str:
     """The source without its passwords, for files and messages."""
     source = re.sub(r"(://)\S*@", r"\1", source)
@@ -62,21 +66,21 @@ class Source:
         previous: Any = None
         last_good: Optional[float] = None
         good = skipped = 0
-        trouble = ""
+        trouble, kind = "", Fault
         for moment, picture in iter(self.read, None):
             last_good = moment if last_good is None else last_good
             sample = picture[::8, ::8]
             if sample.max() < BLACK_LEVEL or (sample.mean() < BLACK_LEVEL and thumbnail(picture).max() < BLACK_LEVEL):
-                trouble = "is black. Take off the lens cap, and check the light and the exposure."
+                trouble, kind = "is black. Take off the lens cap, and check the light and the exposure.", DarkPicture
             elif previous is not None and np.array_equal(sample, previous):
-                trouble = "is frozen: its frames are all the same. Reconnect or restart the camera."
+                trouble, kind = "is frozen: its frames are all the same. Reconnect or restart the camera.", Fault
             else:
                 previous, last_good, good = sample, moment, good + 1
                 yield moment, picture
                 continue
             skipped += 1
             if self.live and moment - last_good > STALL_SECONDS:
-                raise Fault(f"The picture from {self.name} {trouble}")
+                raise kind(f"The picture from {self.name} {trouble}")
         if good == 0 or (good == 1 and skipped >= FEWEST_TO_CALL_FROZEN):
             raise Fault(f"The picture from {self.name} {trouble or 'cannot be decoded. Check the file in a player.'}")
 

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any, Dict
 
-MODULES = ("numpy", "cv2", "onnxruntime")
+MODULES = ("numpy", "cv2", "onnxruntime", "tensorrt")
 
 
 def own_folder(home: Path) -> Path:

@@ -34,18 +34,34 @@ def cpu_name() -> str:
     return f"{name} ({details})" if details else name
 
 
+def board_name() -> Optional[str]:
+    return read_text(ROOT / "proc/device-tree/model") or read_text(ROOT / "sys/class/dmi/id/product_name")
+
+
+def chip() -> Optional[str]:
+    """A Jetson's SoC. The board's name is no guide: carriers and JetPacks each write it their own way."""
+    found = re.search(r"nvidia,(tegra\d+)", read_text(ROOT / "proc/device-tree/compatible") or "")
+    return found.group(1) if found else None
+
+
+def l4t_release() -> Optional[str]:
+    found = re.search(r"R(\d+).*?REVISION: ([\d.]+)", read_text(ROOT / "etc/nv_tegra_release") or "")
+    return ".".join(found.groups()) if found else None
+
+
 def identity() -> Dict[str, Any]:
     # Hashed, because systemd asks that the machine ID not be published, and results are.
     unit = "edgebean" + (read_text(ROOT / "etc/machine-id") or platform.node())
     return {
         "name": platform.node(),
         "unit": hashlib.sha256(unit.encode()).hexdigest()[:12],
-        "board": read_text(ROOT / "proc/device-tree/model") or read_text(ROOT / "sys/class/dmi/id/product_name"),
+        "board": board_name(),
+        "chip": chip(),
+        "l4t": l4t_release(),
         "cpu": cpu_name(),
         "cores": os.cpu_count(),
         "architecture": platform.machine(),
         "system": f"{platform.system()} {platform.release()}",
-        "power_mode": read_text(ROOT / "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
     }
 
 

@@ -15,17 +15,21 @@ def session_options(threads: int = 1) -> Any:
 
 
 class OrtRunner:
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
+    def __init__(self, graph: bytes, threads: int = 1, integer_kernels: bool = True) -> None:
+        """Without `integer_kernels`, Q/DQ is computed in float, just as the standard defines it."""
+        options = session_options(threads)
+        options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
         # From bytes, a graph cannot name weights in other files.
-        self._session = onnxruntime.InferenceSession(
-            graph, session_options(threads), providers=["CPUExecutionProvider"]
-        )
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._session.disable_fallback()
         self._input = self._session.get_inputs()[0].name
+        self._takes_floats = self._session.get_inputs()[0].type == "tensor(float)"
         self._outputs = [self._session.get_outputs()[0].name]
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         """The logits of one preprocessed picture."""
+        if self._takes_floats:
+            pixels = pixels.astype(np.float32)
         return self._session.run(self._outputs, {self._input: pixels[None]})[0][0]
 
     def run_each(self, pictures: Iterable[np.ndarray]) -> np.ndarray:

@@ -36,6 +36,16 @@ class Network(nn.Module):
         return self.body(self.normalize(pixels))
 
 
+class Chain(nn.Sequential):
+    """NNCF keeps its quantizers in a named child of the model, which a plain Sequential would call as a layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for name, layer in self.named_children():
+            if name.isdigit():
+                x = layer(x)
+        return x
+
+
 class ShortBackbone(nn.Module):
     """The first stages of a timm backbone. Its output is their last feature map."""
 
@@ -68,7 +78,7 @@ def create_network(recipe: Recipe, classes: int, pretrained: bool) -> Network:
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"{recipe.backbone} cannot take {recipe.size} pixels ({error}). Set another `size`.") from None
     if recipe.stages:
-        body = nn.Sequential(
+        body = Chain(
             body,
             nn.Conv2d(channels, recipe.head_width, 1, bias=False),
             nn.BatchNorm2d(recipe.head_width),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import REPORT
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft, edit
+from edgebean.check.backends import TENSORRT_START_SECONDS, load_model
+from edgebean.check.result import Loaded
 from edgebean.compile.step import compile_target
 from edgebean.compress.presets import load_preset
 from edgebean.compress.step import compress_scheme
 from edgebean.data.dataset import Dataset, load_dataset
 from edgebean.data.folders import Photo, photos_under
+from edgebean.device.session import Session, connect
 from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.results import Evaluation
 from edgebean.evaluate.robustness import whole_levels
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 
 Place = str | Path
 
+TURN_SECONDS = 900
 DEFAULT_EPSILON = 2 / 255
 COMPRESS_KEYS = ("calibration", "qat_epochs", "qat_learning_rate", "batch_size", "attack", "epsilon")
 
@@ -98,6 +103,9 @@ def compress(
     """Quantize once for each scheme that the targets need. `ptq` calibrates only."""
     profiles = profiles_for(targets)
     with edit(bundle) as draft:
+        if targets and CPU in draft.manifest.schemes and CPU not in targets:
+            # Adding a target leaves the CPU model, and its figures, as they are.
+            profiles = profiles[1:]
         settings = load_recipe(None, options, base=draft.manifest.recipe)
         if fixed := sorted(set(options) - set(COMPRESS_KEYS)):
             raise InputError(f"`compress` cannot change {fixed[0]}; train again. It takes {', '.join(COMPRESS_KEYS)}.")
@@ -113,15 +121,22 @@ def compress(
     return Bundle(bundle)
 
 
-def compile(bundle: Place, *, targets: Sequence[Place] = (CPU,)) -> Bundle:
-    """Make each target's files from the compressed model."""
+def compile(bundle: Place, *, targets: Sequence[Place] = (CPU,), device: str | None = None) -> list[Loaded]:
+    """Make each target's files. With a device, suit them to it, build its engines, and return what it loaded."""
     profiles = [load_profile(target) for target in targets]
-    with edit(bundle) as draft:
-        if CPU not in draft.manifest.targets:
-            profiles = profiles_for(targets)
-        for profile in profiles:
-            compile_target(draft, profile)
-    return Bundle(bundle)
+    with ExitStack() as stack:
+        session = None if device is None else stack.enter_context(connect(device))
+        if session:
+            profiles = [_as_on_device(session, profile) for profile in profiles]
+        with edit(bundle) as draft:
+            if CPU not in {*draft.manifest.targets, *(profile.name for profile in profiles)}:
+                compile_target(draft, load_profile(CPU))
+            for profile in profiles:
+                compile_target(draft, profile)
+        if session is None:
+            return []
+        session.take_turn(TURN_SECONDS)
+        return [load_model(session, profile.name, Bundle(bundle), profile, 1).loaded for profile in profiles]
 
 
 def evaluate(
@@ -182,10 +197,17 @@ def _frames(folder: Place | None, dataset: Dataset, skip_unreadable: bool) -> li
 def _compress_for(
     profiles: Iterable[Profile], draft: Draft, dataset: Dataset, recipe: Recipe, ptq: bool, frames: Sequence[Photo]
 ) -> None:
-    for scheme in dict.fromkeys(profile.scheme for profile in profiles):
+    for scheme in dict.fromkeys(profile.scheme for profile in profiles if profile.scheme):
         compress_scheme(draft, dataset, recipe, scheme, ptq=ptq, frames=frames)
 
 
 def _record(draft: Draft, evaluations: Iterable[Evaluation]) -> None:
     draft.manifest.figures.update({evaluation.target: evaluation.model_dump(mode="json") for evaluation in evaluations})
     draft.write(REPORT, evaluation_page(draft.manifest).encode())
+
+
+def _as_on_device(session: Session, profile: Profile) -> Profile:
+    if profile.backend != "tensorrt":
+        return profile
+    session.slow_call("require_fit", {"needs": profile.model_dump()}, TENSORRT_START_SECONDS)
+    return profile.at(".".join(session.call("platform")["tensorrt"].split(".")[:2]))

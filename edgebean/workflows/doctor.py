@@ -52,7 +52,13 @@ def _device_findings(identity: Identity, survey: dict[str, Any], device: str) ->
             findings.append(Finding(package, survey["versions"][module]))
         else:
             cure = f"Run `edgebean doctor --device {device} --install`."
-            findings.append(Finding(package, survey["problems"][module], cure))
+            needed = module != "onnxruntime" or not identity.chip
+            findings.append(Finding(package, survey["problems"][module], cure, required=needed))
+    if "tensorrt" in survey["versions"]:
+        findings.append(Finding("TensorRT", survey["versions"]["tensorrt"]))
+    else:
+        cure = "Run `sudo apt install nvidia-jetpack` there." if identity.chip else "Only NVIDIA targets need it."
+        findings.append(Finding("TensorRT", survey["problems"]["tensorrt"], cure, required=bool(identity.chip)))
     cure = None if survey["gstreamer"] else "Only CSI cameras and pipelines need it. Use the system's OpenCV for those."
     findings.append(Finding("GStreamer", "in OpenCV" if survey["gstreamer"] else "not in OpenCV", cure, required=False))
     cure = None if survey["free_mb"] >= LEAST_FREE_MB else f"Free at least {LEAST_FREE_MB} MB there."
