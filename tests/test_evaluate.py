@@ -10,7 +10,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from edgebean import api
 from edgebean.bundle.reading import Bundle
-from edgebean.compress import step
+from edgebean.compress.schemes import SCHEMES, Scheme
 from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.gate import reasons_against
 from edgebean.metrics import score
@@ -66,8 +66,7 @@ def test_a_class_that_the_model_lacks_is_named(own_bundle, own_leaves):
 
 
 def test_a_build_that_int8_ruins_fails_and_keeps_the_earlier_bundle(own_bundle, leaves, monkeypatch):
-    calibrate = step.calibrate
-    monkeypatch.setattr(step, "calibrate", lambda model, inputs, *rest: calibrate(model, inputs * 0 + 128, *rest))
+    monkeypatch.setitem(SCHEMES, "cpu", Scheme("cpu", weight_bits=2))
     before = contents(own_bundle)
     with pytest.raises(QualityError, match=r"clearly worse(.|\n)*photos right"):
         api.build(
