@@ -3,6 +3,7 @@
 python -m benchmarks.gate BUNDLE FRAMES
 """
 
+import json
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from edgegate import compare, config, measure
 from onnx import TensorProto
 
 from edgebean.bundle.reading import Bundle
@@ -57,16 +59,19 @@ def main(bundle: Path, frames: Path, runs: int = 100) -> None:
     with tempfile.TemporaryDirectory() as folder:
         slower, ratio = slowed_copy(old, Path(folder, "slower"))
         print(f"{cpu_name()}; the slower model takes {ratio - 1:+.1%}\n")
-        print("| New model | Machine | pass | fail | inconclusive | Median time, s | Means: pass | Means: fail |")
-        print("|---|---|--:|--:|--:|--:|--:|--:|")
+        print(
+            "| New model | Machine | pass | fail | inconclusive | Median time, s | Means: fail | edgegate: fail | edgegate, no floor: fail |"
+        )
+        print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
         for machine, load in (("quiet", nullcontext), ("busy", busy_neighbour)):
             for name, new in (("the same", old), ("10% slower", slower)):
                 with load():
                     ours, means, seconds = zip(*(one_run(new, old, held) for _ in range(runs)), strict=True)
-                gate, plain = Counter(ours), Counter(means)
+                    theirs = [edgegate_run(new, old, Path(folder)) for _ in range(runs)]
+                gate, (with_floor, without) = Counter(ours), np.sum(theirs, axis=0)
                 print(
                     f"| {name} | {machine} | {gate['pass']} | {gate['fail']} | {gate['inconclusive']} "
-                    f"| {np.median(seconds):.1f} | {plain['pass']} | {plain['fail']} |",
+                    f"| {np.median(seconds):.1f} | {means.count('fail')} | {with_floor} | {without} |",
                     flush=True,
                 )
 
@@ -84,6 +89,25 @@ def one_run(new: Bundle, old: Bundle, frames: list[Frame]) -> tuple[str, str, fl
     verdicts = {ratio.verdict(TOLERANCE) for ratio in ratios.values()}
     verdict = next(each for each in ("fail", "inconclusive", "pass") if each in verdicts)
     return verdict, "fail" if after > before * (1 + TOLERANCE) else "pass", seconds
+
+
+def edgegate_run(new: Bundle, old: Bundle, folder: Path) -> list[bool]:
+    """Whether edgegate fails it at 5%: with its default floor of 0.5 ms under a regression, and with none."""
+    results = []
+    for bundle in (old, new):
+        shape = [1, *[bundle.manifest.preprocessing.size] * 2, 3]
+        model = {
+            "path": str(bundle.path.resolve() / MODEL),
+            "backend": "onnxruntime",
+            "input": {"shape": shape, "dtype": "uint8"},
+        }
+        (folder / "edgegate.yaml").write_text(json.dumps({"version": 1, "model": model}))
+        results.append(measure.run(config.load(folder / "edgegate.yaml")))
+    limit = {"latency_p99_regression_pct": 100 * TOLERANCE}
+    return [
+        compare.status(compare.evaluate(results[1], limit | floor, results[0])) == "fail"
+        for floor in ({}, {"latency_regression_floor_ms": 0})
+    ]
 
 
 def slowed_copy(bundle: Bundle, path: Path) -> tuple[Bundle, float]:

@@ -79,9 +79,10 @@ def _inputs(name: str) -> Iterator[Input | Failure]:
     path = Path(name)
     try:
         if path.is_dir():
-            yield from [(str(photo), photo) for photo in photos_under(path)] or [
-                Failure(name, "the folder has no photos")
-            ]
+            photos = list(photos_under(path))
+            yield from ((str(photo), photo) for photo in photos)
+            if not photos:
+                yield Failure(name, "the folder has no photos")
         elif path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
             yield from ((frame_name, bgr[..., ::-1]) for frame_name, bgr in read_video(path))
         else:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints, field_validator
 
 from edgebean.errors import InputError
+from edgebean.runtime.versions import is_within, version_of
 from edgebean.settings import Settings, locate, read_toml, shipped, validate
 
 CPU = "cpu"
@@ -48,16 +49,16 @@ class Profile(Settings):
                 f'"{self.name}@{version}" is no target. Only a TensorRT target takes a version, such as @6.2.'
             )
         wanted = version
-        if _numbers(version) < (8,):
-            known = [tensorrt for jetpack, tensorrt in JETPACKS.items() if _numbers(jetpack) <= _numbers(version)]
+        if version_of(version) < (8,):
+            known = [tensorrt for jetpack, tensorrt in JETPACKS.items() if version_of(jetpack) <= version_of(version)]
             wanted = known[-1] if known else "0"
         oldest, newest = self.tensorrt
-        if _numbers(wanted) < _numbers(oldest) or _numbers(wanted)[0] > _numbers(newest)[0]:
+        if not is_within(wanted, self.tensorrt):
             raise InputError(
                 f"{self.name} runs TensorRT {oldest} to {newest}, and {version} is neither among those nor a JetPack "
                 "with one. Choose the board's own target, or write a profile."
             )
-        return self.model_copy(update={"tensorrt": ("{}.{}".format(*_numbers(wanted)), newest)})
+        return self.model_copy(update={"tensorrt": ("{}.{}".format(*version_of(wanted)), newest)})
 
 
 def load_profile(target: str | Path) -> Profile:
@@ -82,7 +83,3 @@ def profiles_for(targets: Iterable[str | Path]) -> list[Profile]:
 def list_targets() -> list[Profile]:
     """Every target that ships with edgebean."""
     return [load_profile(path.stem) for path in sorted(shipped("targets").glob("*.toml"))]
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return (*map(int, version.split(".")), 0, 0)[:3]

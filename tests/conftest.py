@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EDGEBEAN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["EDGEBEAN_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture(scope="session")

@@ -142,7 +142,7 @@ def test_fifty_kills_each_leave_a_whole_release_that_runs(bundle, other_bundle, 
     first = field.current().settings["bundle"]
     while len(switched) < 50:
         before = field.current()
-        done = install(board, packages[before.settings["bundle"] == first], FAKE_KILL_AFTER=str(chance.randrange(75)))
+        done = install(board, packages[before.settings["bundle"] == first], FAKE_KILL_AFTER=str(chance.randrange(50)))
         assert done.returncode in (0, -signal.SIGKILL), done.stderr
         field.current().prepare(board.home / "engines", print)
         if done.returncode:

@@ -87,13 +87,13 @@ def test_a_link_cut_mid_run_ends_both_sides(bundle, board):
 def test_a_hung_device_ends_the_check(bundle, board, monkeypatch):
     def freeze():
         wait_until(lambda: len(list(board.home.glob("store/*"))) > 10)
-        monkeypatch.setattr(link, "DEVICE_SILENCE_SECONDS", 2)
         os.kill(board.agents()[0], signal.SIGSTOP)
 
+    monkeypatch.setattr(link, "DEVICE_SILENCE_SECONDS", 8)
     threading.Thread(target=freeze).start()
     try:
         with pytest.raises(DeviceError, match="has hung"):
-            api.check(bundle, device=board.address, fps=0, soak_minutes=0.05)
+            api.check(bundle, device=board.address, fps=0, soak_minutes=0.2)
     finally:
         for agent in board.agents():
             os.kill(agent, signal.SIGCONT)

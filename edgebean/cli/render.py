@@ -84,7 +84,7 @@ def fleet(reports: Sequence["DeviceReport"]) -> None:
                 model,
                 status.version,
                 f"{status.fps:.1f}",
-                status.kept_frames,
+                str(status.kept_frames),
                 counts,
             ]
         )

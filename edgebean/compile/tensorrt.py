@@ -11,7 +11,7 @@ from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
 from edgebean.errors import QualityError, listing
 from edgebean.profiles import Profile
 from edgebean.runtime.trt_builder import KEEP_FP32
-from edgebean.runtime.trt_runner import version_of
+from edgebean.runtime.versions import version_of
 
 UINT8_INPUT_SINCE = (8, 5)
 # Older ones take the precision from the builder's flags, so they get the plain float graph.

@@ -1,6 +1,7 @@
 """Fold batch norm into the convolution before it, so that training sees the weights that ship."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,14 +26,14 @@ def fold(network: Network, size: int) -> Network:
             norm.running_var,
             norm.eps,
             norm.weight,
-            norm.bias,  # type: ignore[arg-type]
+            norm.bias,
         )
         # timm's batch norm carries the activation that follows it.
         network.set_submodule(name, getattr(norm, "act", nn.Identity()))
     return network
 
 
-def _pairs(network: Network, probe: Tensor) -> list[tuple[str, nn.Conv2d, nn.BatchNorm2d]]:
+def _pairs(network: Network, probe: Tensor) -> list[tuple[str, nn.Conv2d, Any]]:
     """Each batch norm that is the only reader of a plain convolution's output, found by running the network."""
     producers: dict[object, nn.Conv2d] = {}
     norms: list[tuple[nn.BatchNorm2d, object]] = []

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 REFERENCE_PHOTOS = 12
 PROOF_PHOTOS = 512
+CLEAN_SHARE = 0.5
 
 
 def compress_scheme(
@@ -58,7 +59,8 @@ def compress_scheme(
         draft.write(weights_file(calibrated(scheme)), serialize(network))
         draft.write(graph_file(calibrated(scheme)), export(network, draft.manifest))
         epochs = recipe.fine_tune_epochs(len(dataset.split("train")))
-        stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, teacher=teacher)
+        # Float training sees attacked photos only. Clean ones and less noise now win back some of what that costs.
+        stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, recipe.noise / 2, CLEAN_SHARE, teacher=teacher)
         history = fit(network, dataset, recipe, stage, draft.work)
     draft.write(weights_file(scheme), serialize(network))
     agreement = _store_proven_graph(draft, scheme, network, proof_inputs)

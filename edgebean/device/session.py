@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict
 
 from edgebean import runtime
 from edgebean.device.link import Link
-from edgebean.device.transports import Transport, is_attended, transport_for
+from edgebean.device.transports import is_attended, transport_for
 from edgebean.errors import DeviceError
 from edgebean.runtime.protocol import MARK, encode
 
@@ -109,7 +109,7 @@ def connect(device: str) -> Iterator[Session]:
     transport = transport_for(device)
     with closing(Link(transport.name, transport.python("-c", FIRST_LINE), transport.cure)) as link:
         session = Session(transport.name, link)
-        session.bytes_sent = _start_agent(link, transport)
+        session.bytes_sent = _start_agent(link)
         yield session
 
 
@@ -124,10 +124,10 @@ def runtime_archive() -> bytes:
     return buffer.getvalue()
 
 
-def _start_agent(link: Link, transport: Transport) -> int:
+def _start_agent(link: Link) -> int:
     """Returns the bytes that had to be copied."""
     archive = runtime_archive()
-    arguments = (hashlib.sha256(archive).hexdigest(), len(archive), MARK.decode(), transport.home)
+    arguments = (hashlib.sha256(archive).hexdigest(), len(archive), MARK.decode())
     program = f"{(RUNTIME / 'bootstrap.py').read_text()}\nboot{arguments!r}"
     link.send(f"{program!a}\n".encode())
     copied = b"" if link.reply(PROMPT_SECONDS if is_attended() else None) else archive

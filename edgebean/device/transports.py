@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import unquote
 
-from edgebean import cache
 from edgebean.errors import DeviceError, InputError
 
 LOCAL = "local"
@@ -31,10 +30,6 @@ class Transport(Protocol):
     @property
     def name(self) -> str: ...
 
-    @property
-    def home(self) -> str:
-        """edgebean's folder on the device. Empty leaves the choice to the device."""
-
     def python(self, *arguments: str) -> list[str]:
         """The command that runs the device's Python."""
 
@@ -43,10 +38,6 @@ class Transport(Protocol):
 
 class Local:
     name = LOCAL
-
-    @property
-    def home(self) -> str:
-        return os.environ.get("EDGEBEAN_HOME") or str(cache.folder("local-device"))
 
     def python(self, *arguments: str) -> list[str]:
         return [os.environ.get("EDGEBEAN_DEVICE_PYTHON") or sys.executable, *arguments]
@@ -61,7 +52,6 @@ class Ssh:
 
     name: str
     destination: tuple[str, ...]
-    home: str = ""
 
     def python(self, *arguments: str) -> list[str]:
         ssh = shlex.split(os.environ.get("EDGEBEAN_SSH") or "ssh")

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 P = ParamSpec("P")
 
 STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(color=["#1b7f5c", "#4c6ef5", "#e08a00", "#a347ba", "#6b7280"]),
+    "axes.prop_cycle": "cycler(color=['#1b7f5c', '#4c6ef5', '#e08a00', '#a347ba', '#6b7280'])",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 11,

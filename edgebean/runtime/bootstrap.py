@@ -8,12 +8,12 @@ import signal
 import sys
 
 
-def boot(digest: str, size: int, mark: str, home: str) -> None:
+def boot(digest: str, size: int, mark: str) -> None:
     def tell(**fields: object) -> None:
         print(mark + json.dumps(dict(fields, bytes=0)), flush=True)
 
     signal.alarm(60)
-    home = os.path.expanduser(home or os.environ.get("EDGEBEAN_HOME") or "~/.local/share/edgebean")
+    home = os.path.expanduser(os.environ.get("EDGEBEAN_HOME") or "~/.local/share/edgebean")
     archive = os.path.join(home, "store", digest)
     try:
         os.makedirs(os.path.dirname(archive), mode=0o700, exist_ok=True)
@@ -23,8 +23,8 @@ def boot(digest: str, size: int, mark: str, home: str) -> None:
         tell(result=present)
         if not present:
             aside = f"{archive}.{os.getpid()}"
-            with open(aside, "wb") as file:
-                file.write(sys.stdin.buffer.read(size))
+            with open(aside, "wb") as copy:
+                copy.write(sys.stdin.buffer.read(size))
             os.replace(aside, archive)
         os.utime(archive)
     except OSError as error:

@@ -11,6 +11,7 @@ from .faults import Fault
 from .journal import Dropped, read_json
 from .releases import Field, Release
 from .systemd import ensure_service
+from .versions import is_within
 
 START_SECONDS = 120
 STALE_SECONDS = 15
@@ -150,13 +151,13 @@ def require_fit(needs: Dict[str, Any]) -> None:
             f"({chip or 'no Jetson'}). Build for its own target: `edgebean targets` lists them."
         )
     if needs["backend"] == "tensorrt":
-        from .trt_runner import tensorrt, version_of
+        from .trt_runner import tensorrt
 
         found, (oldest, newest) = tensorrt().__version__, needs["tensorrt"]
-        if version_of(found) < version_of(oldest) or version_of(found)[0] > version_of(newest)[0]:
+        if not is_within(found, (oldest, newest)):
             raise Fault(
                 f"The graphs of {needs['name']} suit TensorRT {oldest} to {newest}, and it has {found}. "
-                f"Run `edgebean compile BUNDLE --target {needs['name']} --device` with its address."
+                "Run `edgebean compile --device` for this board, with a profile of your own if no target covers it."
             )
 
 

@@ -5,7 +5,8 @@ from typing import Any, Callable
 
 from .faults import Fault
 from .files import write_whole
-from .trt_runner import tensorrt, version_of
+from .trt_runner import tensorrt
+from .versions import version_of
 
 # The compiler gives this prefix to the nodes that overflow in FP16.
 KEEP_FP32 = "fp32/"

@@ -3,12 +3,13 @@
 import importlib
 import json
 import re
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, Optional
 
 import numpy as np
 
 from .cuda import Cuda
 from .faults import Fault
+from .versions import version_of
 
 INPUT, OUTPUT = "pixels", "logits"
 # These move or hold data and compute nothing.
@@ -27,10 +28,6 @@ def tensorrt() -> Any:
             f"Its Python has no working TensorRT ({error}). On a Jetson, run `sudo apt install nvidia-jetpack` "
             "and use the system's python3. On a PC, run `pip install tensorrt`."
         ) from None
-
-
-def version_of(text: str) -> Tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", text)[:2])
 
 
 class TrtRunner:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 WARM_UP_SHARE = 0.05
 AVERAGED_SHARE = 0.02
-TEACHER_WEIGHT = 0.9
+TEACHER_WEIGHT = 0.3
 LARGEST_GRADIENT = 5.0
 
 
@@ -37,6 +37,10 @@ class Stage:
     name: str
     epochs: int
     learning_rate: float
+    # N-FGSM's noise, in multiples of epsilon.
+    noise: float
+    # The share of each batch that the adversary leaves alone.
+    clean_share: float = 0.0
     # The share of the steps over which the attack grows to its full strength.
     attack_ramp: float = 0.0
     # With a teacher, the network is tuned as it will ship: no dropout, fixed statistics, full precision.
@@ -48,7 +52,11 @@ def fit(network: nn.Module, dataset: Dataset, recipe: Recipe, stage: Stage, chec
 
     A checkpoint is named by all that decides the result, so a run resumes from its own and from no other.
     """
-    inputs = f"{recipe.model_dump_json()}{dataset.summary().fingerprint}".encode() + serialize(network)
+    # With the compression keys left to the stage, changing one of them does not repeat the float training.
+    settings = recipe.model_dump_json(exclude={"calibration", "qat_epochs", "qat_learning_rate"})
+    inputs = f"{settings} {stage.epochs} {stage.learning_rate} {dataset.summary().fingerprint}".encode() + serialize(
+        network
+    )
     checkpoint = checkpoints / f"{stage.name}-{hashlib.sha256(inputs).hexdigest()[:16]}.pt"
     trainer = Trainer(network, dataset, recipe, stage)
     watch = Watch(dataset, recipe, trainer.device)
@@ -127,7 +135,11 @@ class Trainer:
         with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
             if self._recipe.attack == "n-fgsm":
                 strength = min(1, done / self._stage.attack_ramp) if self._stage.attack_ramp else 1
-                pixels = n_fgsm(self._network, pixels, classes, self._recipe.epsilon * strength, self._recipe.noise)
+                attacked = slice(int(len(pixels) * self._stage.clean_share), None)
+                epsilon = self._recipe.epsilon * strength
+                pixels[attacked] = n_fgsm(
+                    self._network, pixels[attacked], classes[attacked], epsilon, self._stage.noise
+                )
             loss = self._loss(pixels, classes)
         self._optimizer.zero_grad()
         self._scaler.scale(loss).backward()

@@ -137,7 +137,7 @@ def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Modul
         raise InputError(f'timm has no weights "{recipe.backbone}". For this backbone it has: {known}.') from None
     if pretrained and not (config and config.has_weights):
         raise InputError(f"{recipe.backbone} has no pretrained weights. Choose another, or set pretrained = false.")
-    sizing = {"img_size": recipe.size} if config and config.fixed_input_size else {}
+    sizing: dict[str, Any] = {"img_size": recipe.size} if config and config.fixed_input_size else {}
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **sizing)

@@ -14,6 +14,8 @@ RECIPES = Path(__file__).parent / "recipes"
 # Where a recipe names no epochs, training sees about this many photos, whatever the size of the data.
 TRAIN_VIEWS = 42_000
 QAT_VIEWS = 4_000
+# These are chosen for one backbone. With another, they go back to values that suit any.
+BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate")
 
 
 class Recipe(Settings):
@@ -28,7 +30,7 @@ class Recipe(Settings):
     epochs: int | None = Field(None, ge=1)
     patience: int = Field(15, ge=1)
     batch_size: int = Field(16, ge=2)
-    learning_rate: float = Field(1.5e-3, gt=0)
+    learning_rate: float = Field(3e-4, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     label_smoothing: float = Field(0.05, ge=0, lt=1)
     smallest_crop: float = Field(0.7, ge=0.1, le=1)
@@ -66,8 +68,7 @@ def load_recipe(recipe: str | Path | None, options: Mapping[str, Any], base: Map
         layers.insert(0, (path, read_toml(path)))
     for source, layer in layers:
         if layer.get("backbone", values["backbone"]) != values["backbone"]:
-            # The cut and the input size were chosen for the other backbone.
-            values = {key: value for key, value in values.items() if key not in ("stages", "size")}
+            values = {key: value for key, value in values.items() if key not in BACKBONE_KEYS}
         values.update(layer)
         result = validate(Recipe, values, source)
     return result

@@ -29,7 +29,7 @@ def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | 
         # What shaped the earlier weights has shaped these too, even if it has left the data.
         ledger.splits = Ledger.of(start).splits
     epochs = recipe.train_epochs(len(dataset.split("train")))
-    stage = Stage("train", epochs, recipe.learning_rate, ATTACK_RAMP)
+    stage = Stage("train", epochs, recipe.learning_rate, recipe.noise, attack_ramp=ATTACK_RAMP)
     history = fit(network, dataset, recipe, stage, draft.work)
     draft.restart(
         Manifest(

@@ -210,4 +210,4 @@ def _as_on_device(session: Session, profile: Profile) -> Profile:
     if profile.backend != "tensorrt":
         return profile
     session.slow_call("require_fit", {"needs": profile.model_dump()}, TENSORRT_START_SECONDS)
-    return profile.at(".".join(session.call("platform")["tensorrt"].split(".")[:2]))
+    return profile.at(session.call("platform")["tensorrt"])

@@ -206,7 +206,8 @@ def _on_one(
         return DeviceReport(device=address)
     try:
         with connect(address) as session:
-            return DeviceReport(device=address, status=job(session))
+            found = job(session)
+        return DeviceReport(device=address, status=Status(**found) if found else None)
     except EdgebeanError as error:
         if failed:
             failed.set()

@@ -47,6 +47,7 @@ def _device_findings(identity: Identity, survey: dict[str, Any], device: str) ->
         Finding("device", f"{identity.board or identity.name}: {identity.cpu}, {identity.cores} cores"),
         Finding("python", survey["python"]),
     ]
+    cure: str | None
     for module, package in PACKAGES.items():
         if module in survey["versions"]:
             findings.append(Finding(package, survey["versions"][module]))
