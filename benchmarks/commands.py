@@ -38,12 +38,12 @@ def main(bundle: Path, data: Path) -> None:
     row("`predict`, one photo", "predict", bundle, photos[0])
     row(f"`predict`, {len(photos)} photos", "predict", bundle, data / "test")
     with tempfile.TemporaryDirectory() as folder, run_sshd(Path(folder, "board")) as board:
+        os.environ["EDGEBEAN_HOME"] = str(Path(folder, "local"))
         row(f"`check`, {len(photos)} frames", *check, data / "test")
         row("with a baseline bundle", *check, data / "test", "--baseline", bundle)
         os.environ.update(board.environment())
         row("over ssh on loopback, first time", *check, data / "test", "--device", board.address, runs=1)
         row("over ssh on loopback, again", *check, data / "test", "--device", board.address)
-        os.environ["EDGEBEAN_HOME"] = str(Path(folder, "local"))
         for count in (1_000, 10_000):
             row(f"`check`, {count:,} frames", *check, distinct_frames(photos, count, Path(folder, str(count))), runs=1)
     print(f"\nThe timer's own cost: {timer_cost_ms() * 1000:.2f} µs a frame")

@@ -59,9 +59,8 @@ def main(bundle: Path, frames: Path, runs: int = 100) -> None:
     with tempfile.TemporaryDirectory() as folder:
         slower, ratio = slowed_copy(old, Path(folder, "slower"))
         print(f"{cpu_name()}; the slower model takes {ratio - 1:+.1%}\n")
-        print(
-            "| New model | Machine | pass | fail | inconclusive | Median time, s | Means: fail | edgegate: fail | edgegate, no floor: fail |"
-        )
+        others = "Means: fail | edgegate: fail | edgegate, no floor: fail"
+        print(f"| New model | Machine | pass | fail | inconclusive | Median time, s | {others} |")
         print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
         for machine, load in (("quiet", nullcontext), ("busy", busy_neighbour)):
             for name, new in (("the same", old), ("10% slower", slower)):

@@ -114,6 +114,9 @@ def test_limits_come_from_a_file_and_options(tmp_path):
     limits = load_limits(tmp_path / "limits.toml", {"min_recall": "0.6"}, LABELS)
     assert limits.min_accuracy == 0.9
     assert limits.least_recalls(LABELS) == {"angular_spot": 0.6, "healthy": 0.6, "rust": 0.95}
+    (tmp_path / "limits.toml").write_text("")
+    with pytest.raises(InputError, match="sets no limit"):
+        load_limits(tmp_path / "limits.toml", {}, LABELS)
     with pytest.raises(InputError, match='closest is "rust"'):
         load_limits(None, {"recall": {"Rust": 0.9}}, LABELS)
 

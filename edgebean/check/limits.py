@@ -43,6 +43,8 @@ class Limits(Settings):
 
 def load_limits(path: str | Path | None, options: Mapping[str, Any], labels: Collection[str]) -> Limits:
     from_file = {} if path is None else read_toml(Path(path))
+    if path is not None and not from_file:
+        raise InputError(f"{path} sets no limit, so it would let anything pass. Add one, or leave out --limits.")
     validate(Limits, from_file, path)
     limits = validate(Limits, {**from_file, **options}, "The options")
     for label in limits.least_recalls(labels):

@@ -17,6 +17,9 @@ def preprocess(picture: np.ndarray, size: int, bgr: bool = False) -> np.ndarray:
     side = size
     while 2 * side < longest and side < size << MOST_HALVINGS:
         side *= 2
+    if side == size << MOST_HALVINGS:
+        # The bilinear step pays for each row that it reads, and at least four still go into each output row.
+        picture = picture[:: max(1, len(picture) // side)]
     picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_LINEAR)
     while side > size:
         side //= 2
