@@ -142,6 +142,11 @@ def test_bad_data_is_named(presplit, spoil, message):
         load(presplit)
 
 
+def test_fine_tuning_needs_every_class_of_the_model(new_leaves):
+    with pytest.raises(InputError, match='"mildew" has no usable photo'):
+        load(new_leaves, labels=["angular_spot", "healthy", "mildew", "rust"])
+
+
 def test_one_class_spelt_twice_is_refused_but_accents_merge(own_leaves, leaves, tmp_path):
     (own_leaves / "rust").rename(own_leaves / "rouille\u0301")
     shutil.copytree(leaves / "rust", tmp_path / "more/rouill\u00e9")

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import os
 import shutil
@@ -16,7 +17,7 @@ from edgebean.device import link
 from edgebean.device.session import connect
 from edgebean.device.transports import transport_for
 from edgebean.errors import DeviceError, InputError
-from edgebean.runtime import machine, protocol
+from edgebean.runtime import machine, protocol, store
 from tests.helpers import command, edgebean, wait_until
 from tests.loopback import Cable, free_port, make_key
 
@@ -41,6 +42,18 @@ def test_a_check_uses_one_connection_and_leaves_nothing_running(bundle, new_leav
     assert api.check(bundle, frames=new_leaves, device=board.address, fps=0).bytes_sent > 0
     assert board.logins() == 1
     wait_until(lambda: not board.agents())
+
+
+def test_the_store_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MOST_BYTES", 30)
+    monkeypatch.setattr(store, "TRIM_EVERY_BYTES", 10)
+    files = store.Store(tmp_path)
+    digests = [hashlib.sha256(bytes([number] * 10)).hexdigest() for number in range(6)]
+    for number, digest in enumerate(digests):
+        files.receive(digest, bytes([number] * 10), first=True, last=True)
+        os.utime(tmp_path / digest, (number, number))
+        assert files.missing(digests[:1]) == []
+    assert files.missing(digests) == digests[1:3]
 
 
 def test_a_damaged_copy_on_the_device_is_sent_again(board):

@@ -10,6 +10,7 @@ import pytest
 from edgebean import api
 from edgebean.bundle.reading import Bundle
 from edgebean.errors import DeviceError, InputError
+from edgebean.runtime.engines import MOST_FILES, Engines
 from tests.fake_board import board_variables, builds, set_tensorrt
 from tests.helpers import edgebean
 
@@ -68,6 +69,17 @@ def test_identical_boards_build_once_and_stale_engines_are_rebuilt(jetson_bundle
     set_tensorrt(twin, "10.7.0", driver="newer")
     assert check(jetson_bundle, twin).verdict == "pass"
     assert len(builds(twin)) == 4
+
+
+def test_the_cache_never_evicts_a_deployed_engine(tmp_path):
+    engines = Engines(tmp_path / "engines")
+    for key in ("deployed", "only checked"):
+        engines.put(key, b"engine")
+        os.utime(engines.folder / key, (0, 0))
+    engines.pin("deployed", tmp_path)
+    for number in range(MOST_FILES):
+        engines.put(str(number), b"engine")
+    assert (engines.get("deployed"), engines.get("only checked")) == (b"engine", None)
 
 
 def test_a_frame_costs_one_graph_launch_and_no_allocation(jetson_bundle, make_board, tmp_path):

@@ -16,6 +16,8 @@ CURES = {
 
 
 def main() -> None:
+    # A file's name need not be UTF-8.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("edgebean")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

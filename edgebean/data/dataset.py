@@ -68,8 +68,8 @@ def load_dataset(
     require_known_labels(found, labels)
     pixels = PixelCache(size)
     by_label = group_by_label(without_copies(pixels.add(found, skip_unreadable)))
-    if lost := sorted({photo.label or "" for photo in found} - set(by_label)):
-        raise InputError(f'The class "{lost[0]}" has no usable photo left. Add photos that are in no other class.')
+    if lost := sorted(set(labels) - set(by_label)):
+        raise InputError(f'The class "{lost[0]}" has no usable photo here. Add some that are in no other class.')
 
     has_test = any(photo.split == "test" for photo in found)
     photos: list[Photo] = []

@@ -66,7 +66,7 @@ class Session:
         patience: float | None = None,
         on_tick: Callable[[Any], None] | None = None,
     ) -> Any:
-        self._link.send(encode({"call": request, "arguments": arguments}))
+        self._link.send(encode({"call": request, "arguments": arguments, "patience": patience}))
         return self._link.reply(patience, on_tick)
 
     @cached_property

@@ -116,11 +116,14 @@ def main(home: str) -> None:
 
 def _listen(requests: "queue.Queue[Message]") -> None:
     # The alarm's default action ends the process even while a library is stuck with the interpreter's lock.
-    signal.alarm(HOST_SILENCE_SECONDS)
+    patience = HOST_SILENCE_SECONDS
+    signal.alarm(patience)
     try:
         for message in iter(lambda: receive(sys.stdin.buffer), None):
-            signal.alarm(HOST_SILENCE_SECONDS)
             if "call" in message[0]:
+                # Importing TensorRT holds that lock for long, so the host names the requests that may.
+                patience = int(message[0].get("patience") or HOST_SILENCE_SECONDS)
                 requests.put(message)
+            signal.alarm(patience)
     finally:
         os._exit(0)

@@ -13,7 +13,7 @@ from .releases import Field, Release
 from .systemd import ensure_service
 from .versions import is_within
 
-START_SECONDS = 120
+START_SECONDS = 200
 STALE_SECONDS = 15
 PULLED_FOLDERS = ("log", "frames")
 

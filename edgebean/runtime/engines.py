@@ -42,8 +42,15 @@ class Engines:
 
     def put(self, key: str, content: bytes) -> None:
         write_whole(self.folder / key, _checksum(key, content) + content)
-        for path in sorted(self.folder.glob("[!.]*"), key=lambda path: path.stat().st_mtime)[:-MOST_FILES]:
+        unpinned = (path for path in self.folder.glob("[!.]*") if path.stat().st_nlink == 1)
+        for path in sorted(unpinned, key=lambda path: path.stat().st_mtime)[:-MOST_FILES]:
             path.unlink()
+
+    def pin(self, key: str, folder: Path) -> None:
+        """Keep this engine for as long as `folder` exists, however many others are built."""
+        link = folder / f"engine-{(self.folder / key).stat().st_ino}"
+        if not link.exists():
+            os.link(str(self.folder / key), str(link))
 
     def discard(self, key: str) -> None:
         (self.folder / key).unlink()

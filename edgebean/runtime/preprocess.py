@@ -13,17 +13,19 @@ def preprocess(picture: np.ndarray, size: int, bgr: bool = False) -> np.ndarray:
     filter takes several times longer than the model. So the bilinear step stops at up to four times the
     target, and exact halvings, which OpenCV vectorizes, average the rest.
     """
-    longest = max(picture.shape[:2])
-    side = size
-    while 2 * side < longest and side < size << MOST_HALVINGS:
-        side *= 2
-    if side == size << MOST_HALVINGS:
-        # The bilinear step pays for each row that it reads, and at least four still go into each output row.
-        picture = picture[:: max(1, len(picture) // side)]
-    picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_LINEAR)
-    while side > size:
-        side //= 2
-        picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
+    width = size
+    while 2 * width < max(picture.shape[:2]) and width < size << MOST_HALVINGS:
+        width *= 2
+    height = width
+    if width == size << MOST_HALVINGS and len(picture) >= 2 * width:
+        # The bilinear step pays for each row that it reads. Four, evenly spread, still go into each output row.
+        picture, height = picture[:: len(picture) // width], width // 2
+    picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)
+    while width > size:
+        # Halving one axis is the same mean either way, and the area filter is quick only when both halve.
+        method = cv2.INTER_AREA if height > size else cv2.INTER_LINEAR
+        width, height = width // 2, max(size, height // 2)
+        picture = cv2.resize(picture, (width, height), interpolation=method)
     return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if bgr else picture
 
 

@@ -58,6 +58,9 @@ class Release:
         inputs = str(self.folder / self.settings["inputs"])
         load, choice = prepare_runner(self.settings["backend"], candidates, inputs, Engines(engines), tick)
         runner = load()
+        # Or a restart in the field could have to wait for a build.
+        for trial in choice.get("trials", ()):
+            Engines(engines).pin(trial["key"], self.folder)
         expected = next(each["expected"] for each in candidates if each["precision"] == choice["chosen"])
         if not runner_agrees(runner, np.load(inputs, allow_pickle=False), np.load(expected, allow_pickle=False)):
             raise Fault(

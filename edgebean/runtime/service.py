@@ -22,7 +22,7 @@ from .preprocess import preprocess, softmax
 from .releases import Field, Release
 
 # With no frame for this long, the alarm ends the process, wherever it is stuck, and systemd starts it again.
-WATCHDOG_SECONDS = 60
+WATCHDOG_SECONDS, STARTING_SECONDS = 30, 180
 STARTS_ON_TRIAL = 3
 FLUSH_SECONDS = 1.0
 DOUBT_SECONDS = 10.0
@@ -83,7 +83,7 @@ class Service:
                     return
 
     def report(self, state: str, error: Optional[str] = None) -> None:
-        signal.alarm(WATCHDOG_SECONDS)
+        signal.alarm(STARTING_SECONDS if state == "starting" else WATCHDOG_SECONDS)
         health = {
             "release": self._release.name,
             "pid": os.getpid(),

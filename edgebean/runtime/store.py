@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Iterable, List
+from typing import Iterable, Iterator, List, Tuple
 
 from .faults import Fault
 from .files import sha256_of
@@ -57,16 +57,18 @@ class Store:
     def _trim(self) -> None:
         """Remove what was used longest ago. The newest files belong to the job in hand, so a share always stays."""
         self._since_trim = 0
-        entries = []
-        for path in self._folder.iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                entries.append((path.stat(), path))
-        held = sum(status.st_size for status, _ in entries)
+        held = sum(size for _, size, _ in self._entries())
         room = held + shutil.disk_usage(str(self._folder)).free - RESERVE_BYTES
         excess = held - max(TRIM_EVERY_BYTES, min(MOST_BYTES, room))
-        for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
+        for _, size, name in sorted(self._entries()) if excess > 0 else ():
+            with contextlib.suppress(FileNotFoundError):
+                (self._folder / name).unlink()
+            excess -= size
             if excess <= 0:
                 break
+
+    def _entries(self) -> Iterator[Tuple[float, int, str]]:
+        """Each file's last use, size and name."""
+        for entry in os.scandir(str(self._folder)):
             with contextlib.suppress(FileNotFoundError):
-                path.unlink()
-            excess -= status.st_size
+                yield entry.stat().st_mtime, entry.stat().st_size, entry.name

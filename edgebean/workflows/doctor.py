@@ -12,6 +12,8 @@ from edgebean.device.wheels import PACKAGES, download_wheel
 log = logging.getLogger(__name__)
 
 LEAST_FREE_MB = 300
+# Importing or unpacking a large library on an SD card.
+SLOW_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,14 @@ class Finding:
 def doctor(device: str = LOCAL, *, install: bool = False) -> list[Finding]:
     """`install` brings missing libraries over from the host, into edgebean's own folder on the device."""
     with connect(device) as session:
-        identity, survey = session.identity, session.call("survey")
+        identity, survey = session.identity, session.slow_call("survey", {}, SLOW_SECONDS)
         for module in PACKAGES if install else ():
             # Surveyed anew each time, since one library may fail only for want of another.
             if module in survey["problems"]:
                 log.info("Installing %s on %s", PACKAGES[module], device)
                 (digest,) = session.push([download_wheel(module, survey, identity.architecture)])
-                session.slow_call("install", {"name": module, "digest": digest}, patience=300)
-                survey = session.call("survey")
+                session.slow_call("install", {"name": module, "digest": digest}, SLOW_SECONDS)
+                survey = session.slow_call("survey", {}, SLOW_SECONDS)
     findings = _device_findings(identity, survey, device)
     if device == LOCAL:
         trains = all(map(find_spec, ("torch", "timm", "nncf")))
