@@ -140,13 +140,18 @@ def test_fifty_kills_each_leave_a_whole_release_that_runs(bundle, other_bundle, 
     assert install(board, packages[0]).returncode == 0
     field, chance, switched = Field(board.home), random.Random(0), []
     first = field.current().settings["bundle"]
+    # The kill comes before one of the installer's changes to the disk. Each lap walks from the first to the last.
+    changes = laps = 0
     while len(switched) < 50:
         before = field.current()
-        done = install(board, packages[before.settings["bundle"] == first], FAKE_KILL_AFTER=str(chance.randrange(50)))
+        done = install(board, packages[before.settings["bundle"] == first], FAKE_KILL_AFTER=str(changes))
         assert done.returncode in (0, -signal.SIGKILL), done.stderr
         field.current().prepare(board.home / "engines", print)
         if done.returncode:
             switched.append(field.current().name != before.name)
+        changes = changes + chance.randint(1, 4) if done.returncode else 0
+        laps += not done.returncode
+    assert laps >= 1
     assert False in switched
     wait_until(lambda: status(board).health == "running")
     assert len(list(board.home.glob("field/releases/*"))) <= 4
