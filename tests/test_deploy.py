@@ -117,6 +117,18 @@ def test_a_fleet_of_jetsons_builds_once_and_stops_after_a_failure(jetson_bundle,
     assert [len(builds(board)) for board in boards] == [2, 0, 0]
 
 
+def test_the_whole_path_under_the_python_of_jetpack_4(jetson_bundle, new_leaves, make_board, video, monkeypatch):
+    if not os.environ.get("EDGEBEAN_TEST_OLD_PYTHON"):
+        pytest.skip("EDGEBEAN_TEST_OLD_PYTHON is not set")
+    nano = make_board("tegra210", "8.2.1")
+    monkeypatch.setenv("EDGEBEAN_DEVICE_PYTHON", os.environ["EDGEBEAN_TEST_OLD_PYTHON"])
+    api.doctor(nano.address, install=True)
+    assert api.check(jetson_bundle, frames=new_leaves, device=nano.address, fps=0).verdict == "pass"
+    report = deploy(jetson_bundle, nano, video)
+    assert report.error is None
+    assert (report.status.health, report.status.precision) == ("running", "fp16")
+
+
 def install(board, package, **variables):
     environment = os.environ | board_variables(board.folder) | {"EDGEBEAN_HOME": str(board.home)} | variables
     return subprocess.run([sys.executable, package, "--watch", "0"], env=environment, capture_output=True, text=True)
