@@ -36,15 +36,20 @@ def locate(name_or_path: str | Path, presets: Path, kind: str) -> Path:
     )
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f'{path} is not valid TOML: {error}.\nWrite each line as key = 1.5 or key = "text".') from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{path} is not valid TOML: {error}.\nWrite each line as key = 1.5 or key = "text".') from None
 
 
 def require_known_keys(model: type[Settings], keys: Iterable[str], source: object) -> None:

@@ -66,7 +66,7 @@ def test_a_class_that_the_model_lacks_is_named(own_bundle, own_leaves):
 
 
 def test_a_build_that_int8_ruins_fails_and_keeps_the_earlier_bundle(own_bundle, leaves, monkeypatch):
-    monkeypatch.setitem(SCHEMES, "cpu", Scheme("cpu", weight_bits=2))
+    monkeypatch.setitem(SCHEMES, "cpu", Scheme(weight_bits=2))
     before = contents(own_bundle)
     with pytest.raises(QualityError, match=r"clearly worse(.|\n)*photos right"):
         api.build(

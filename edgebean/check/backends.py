@@ -21,7 +21,7 @@ from edgebean.settings import validate
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 10
-# Loading TensorRT and CUDA takes a Nano most of a minute, in silence.
+# Loading TensorRT and CUDA from an SD card can be slow, and the agent is silent meanwhile.
 TENSORRT_START_SECONDS = 180
 
 _building: dict[str, threading.Lock] = defaultdict(threading.Lock)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scheme:
-    name: str
     weight_bits: int
     # Signed activations with no zero point, quantized only where a layer reads them: the compiler fuses the rest.
     symmetric: bool = False
@@ -13,6 +12,6 @@ class Scheme:
 
 SCHEMES = {
     # Without VNNI, x86 adds two uint8 x int8 products in 16 bits and saturates in silence. 2 x 255 x 63 fits.
-    "cpu": Scheme("cpu", weight_bits=7),
-    "tensorrt": Scheme("tensorrt", weight_bits=8, symmetric=True),
+    "cpu": Scheme(weight_bits=7),
+    "tensorrt": Scheme(weight_bits=8, symmetric=True),
 }

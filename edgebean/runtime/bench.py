@@ -78,9 +78,9 @@ class Bench:
             blocks.append(dict(time_frames(runner.run, size, frames, seconds, least), watts=watts()))
         return blocks
 
-    def open_camera(self, source: str, interval: Optional[float], patience: float) -> Dict[str, Any]:
+    def open_camera(self, source: str, interval: float, patience: float) -> Dict[str, Any]:
         self._source = camera = open_source(source)
-        self._distinct = distinct_frames(camera, interval or 0, patience, self._tick)
+        self._distinct = distinct_frames(camera, interval, patience, self._tick)
         return {"name": camera.name, "fps": camera.fps, "live": camera.live}
 
     def next_frame(self) -> bytes:

@@ -1,19 +1,19 @@
 """One runner for each backend. Each has `run`, from preprocessed pixels to logits, and `describe`.
 
-A device has its own backend's library only, so each runner is imported when it is asked for.
+A device has its own backend's library only, so neither library is imported until it is asked for.
 """
 
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, Tuple
 
 from .engines import Engines
-from .selection import select
+from .selection import Candidates, select
 from .trt_runner import StaleEngine, TrtRunner
 
 
 def prepare_runner(
     backend: str,
-    candidates: List[Dict[str, str]],
+    candidates: Candidates,
     inputs: str,
     engines: Engines,
     tick: Callable[[str], None],

@@ -33,6 +33,7 @@ from edgebean.profiles import CPU, Profile
 from edgebean.runtime.files import write_whole
 from edgebean.runtime.program import PAYLOAD
 from edgebean.runtime.releases import FORMAT_VERSION, RUNTIME, SETTINGS
+from edgebean.settings import read_text
 
 Place = str | Path
 
@@ -173,10 +174,7 @@ def _release(bundle: Bundle, profile: Profile, service: Service) -> tuple[dict[s
 def _addresses(devices: Sequence[str], hosts: Place | None) -> list[str]:
     addresses = [devices] if isinstance(devices, str) else list(devices)
     if hosts is not None:
-        try:
-            lines = Path(hosts).read_text(encoding="utf-8-sig").splitlines()
-        except UnicodeDecodeError:
-            raise InputError(f"{hosts} is not UTF-8 text. Save it again as UTF-8.") from None
+        lines = read_text(Path(hosts)).splitlines()
         entries = filter(None, (line.partition("#")[0].strip() for line in lines))
         addresses += [entry if "://" in entry else f"ssh://{entry}" for entry in entries]
     if not addresses:
