@@ -8,12 +8,15 @@ from edgebean.errors import InputError
 if TYPE_CHECKING:
     from edgebean.predict import Classifier, predict
     from edgebean.profiles import list_targets
-    from edgebean.workflows.building import build, compile, compress, evaluate, train
+    from edgebean.workflows.building import build, compile, compress, train
     from edgebean.workflows.capture import capture
     from edgebean.workflows.checking import check, trend
     from edgebean.workflows.demo import demo
     from edgebean.workflows.deploying import Service, deploy, package, rollback, status
     from edgebean.workflows.doctor import doctor
+    from edgebean.workflows.evaluating import evaluate
+    from edgebean.workflows.importing import import_model
+    from edgebean.workflows.study import compare, cross_validate, grid_search
 
 __all__ = [
     "Classifier",
@@ -21,12 +24,16 @@ __all__ = [
     "build",
     "capture",
     "check",
+    "compare",
     "compile",
     "compress",
+    "cross_validate",
     "demo",
     "deploy",
     "doctor",
     "evaluate",
+    "grid_search",
+    "import_model",
     "list_targets",
     "package",
     "predict",
@@ -39,14 +46,17 @@ __all__ = [
 _HOMES = {
     "predict": ("Classifier", "predict"),
     "profiles": ("list_targets",),
-    "workflows.building": ("build", "compile", "compress", "evaluate", "train"),
+    "workflows.building": ("build", "compile", "compress", "train"),
     "workflows.capture": ("capture",),
     "workflows.checking": ("check", "trend"),
     "workflows.demo": ("demo",),
     "workflows.deploying": ("Service", "deploy", "package", "rollback", "status"),
     "workflows.doctor": ("doctor",),
+    "workflows.evaluating": ("evaluate",),
+    "workflows.importing": ("import_model",),
+    "workflows.study": ("compare", "cross_validate", "grid_search"),
 }
-_TRAIN_EXTRA = ("nncf", "onnx", "safetensors", "scipy", "timm", "torch", "torchvision")
+_TRAIN_EXTRA = ("nncf", "onnx", "optuna", "safetensors", "sklearn", "scipy", "timm", "torch", "torchvision")
 
 
 def _load(name: str) -> Any:

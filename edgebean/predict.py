@@ -15,7 +15,8 @@ from edgebean.data.video import read_video
 from edgebean.errors import InputError
 from edgebean.profiles import CPU
 from edgebean.runtime.ort_runner import OrtRunner
-from edgebean.runtime.preprocess import preprocess, softmax
+from edgebean.runtime.preprocess import preprocess
+from edgebean.runtime.trust import probabilities_of, reason_to_reject
 
 Input = tuple[str, Path | np.ndarray]
 
@@ -41,8 +42,10 @@ class Classifier:
     def __init__(self, bundle: str | Path) -> None:
         opened = Bundle(bundle)
         self.labels = opened.manifest.labels
-        self._size = opened.manifest.preprocessing.size
-        self._runner = OrtRunner(opened.read(opened.target(CPU).graphs[0].file))
+        self._preprocessing = opened.manifest.preprocessing
+        graph = opened.target(CPU).graphs[0]
+        self._runner = OrtRunner(opened.read(graph.file))
+        self._trust = opened.manifest.trust_of(graph.model).model_dump()
 
     def predict(self, photo: str | Path | np.ndarray) -> Prediction:
         """Classify a photo file, or an RGB array of height x width x 3 bytes."""
@@ -53,10 +56,12 @@ class Classifier:
         return self._classify(photo, None)
 
     def _classify(self, picture: np.ndarray, path: str | None) -> Prediction:
-        probabilities = softmax(self._runner.run(preprocess(picture, self._size)))
+        pixels = preprocess(picture, self._preprocessing.size, crop=self._preprocessing.crop)
+        probabilities = probabilities_of(self._runner.run(pixels), self._trust)
         by_label = dict(zip(self.labels, probabilities.tolist(), strict=True))
         label = self.labels[int(probabilities.argmax())]
-        return Prediction(path, label, by_label[label], by_label)
+        rejected = reason_to_reject(pixels, label, by_label[label], self._trust)
+        return Prediction(path, label, by_label[label], by_label, rejected)
 
 
 def predict(bundle: str | Path, *paths: str | Path) -> Iterator[Prediction | Failure]:

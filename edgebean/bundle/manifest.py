@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-FORMAT_VERSION = 1
+# Version 2 only adds to version 1, but a reader that ignored `crop` would give wrong answers.
+FORMAT_VERSION = 2
 FLOAT = "float"
 
 MANIFEST = "manifest.json"
@@ -40,6 +41,8 @@ class Record(BaseModel):
 class Preprocessing(Record):
     size: int = Field(ge=8, le=2048)
     resize: Literal["stretch"] = "stretch"
+    # First take a central square, whose side is this share of the picture's shorter one.
+    crop: float | None = Field(None, gt=0, le=1)
     colour: Literal["RGB"] = "RGB"
     layout: Literal["NHWC"] = "NHWC"
     dtype: Literal["uint8"] = "uint8"
@@ -83,6 +86,16 @@ class Compression(Record):
     agreement: Agreement
 
 
+class Trust(Record):
+    """What runtime/trust.py needs of one model. The defaults change no probability and flag nothing."""
+
+    temperature: float = Field(1, gt=0, allow_inf_nan=False)
+    least_confidence: float = 0
+    least_brightness: float = 0
+    least_sharpness: float = 0
+    reject_label: str | None = None
+
+
 class Graph(Record):
     file: FileName
     model: str
@@ -100,10 +113,16 @@ class Manifest(Record):
     labels: list[str] = Field(min_length=2)
     preprocessing: Preprocessing
     recipe: dict[str, Any]
-    data: DataSummary
+    # An imported model has no data and no training, and `imported` says where it came from.
+    data: DataSummary | None = None
+    imported: dict[str, Any] | None = None
     libraries: dict[str, str]
-    training: History
+    training: History | None = None
     schemes: dict[str, Compression] = {}
     targets: dict[str, Target] = {}
     figures: dict[str, dict[str, Any]] = {}
+    trust: dict[str, Trust] = {}
     files: dict[FileName, str] = {}
+
+    def trust_of(self, model: str) -> Trust:
+        return self.trust.get(model) or Trust()

@@ -17,7 +17,16 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebean.bundle.manifest import MANIFEST, REPORT, Manifest, calibrated, graph_file, reference_file, weights_file
+from edgebean.bundle.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    REPORT,
+    Manifest,
+    calibrated,
+    graph_file,
+    reference_file,
+    weights_file,
+)
 from edgebean.bundle.reading import COMMITTED, WORK, Bundle
 from edgebean.errors import InputError
 from edgebean.runtime.files import sync_folder, write_whole
@@ -64,6 +73,7 @@ class Draft(Bundle):
     def discard_scheme(self, scheme: str) -> None:
         """Drop a scheme's weights and all that was made from them."""
         self.manifest.schemes.pop(scheme, None)
+        self.manifest.trust.pop(scheme, None)
         for model in (scheme, calibrated(scheme)):
             for name in (weights_file(model), graph_file(model), reference_file(model)):
                 self.manifest.files.pop(name, None)
@@ -83,6 +93,7 @@ class Draft(Bundle):
 
     def _commit(self) -> None:
         staged = self.path / STAGED
+        self.manifest.format_version = FORMAT_VERSION
         write_whole(staged / MANIFEST, self.manifest.model_dump_json(indent=1).encode())
         for path in _files_under(staged):
             if path.relative_to(staged).as_posix() not in {MANIFEST, *self.manifest.files}:

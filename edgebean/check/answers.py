@@ -1,5 +1,6 @@
 """Run frames on the device and on the host, and keep only what each one answered."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from edgebean.errors import DeviceError
 from edgebean.metrics import Score, score
 from edgebean.runtime.preprocess import preprocess, softmax
 from edgebean.runtime.reference import agrees
+from edgebean.runtime.trust import probabilities_of, reason_to_reject
 
 BATCH_BYTES = 24 << 20
 BATCH_FRAMES = 32
@@ -28,18 +30,24 @@ class Answers:
     count: int = 0
     differing: list[Difference] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
+    flagged: Counter[str] = field(default_factory=Counter)
     # True and predicted class by hash, so that copies of one frame count once.
     classes: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._manifest = self.model.bundle.manifest
+        self._trust = self._manifest.trust_of(self.model.graph.model).model_dump()
         self._ledger = Ledger.of(self.model.bundle)
 
     def add(self, frame: Frame, device_logits: np.ndarray) -> None:
         labels = self._manifest.labels
-        on_host = int(self.model.host.run(preprocess(frame.picture, self._manifest.preprocessing.size)).argmax())
+        pixels = preprocess(frame.picture, self._manifest.preprocessing.size, crop=self._manifest.preprocessing.crop)
+        on_host = int(self.model.host.run(pixels).argmax())
         on_device = int(device_logits.argmax())
         self.count += 1
+        confidence = probabilities_of(device_logits, self._trust).max()
+        if reason := reason_to_reject(pixels, labels[on_device], confidence, self._trust):
+            self.flagged[reason] += 1
         if on_device != on_host:
             self.differing.append(Difference(frame=frame.name, host=labels[on_host], device=labels[on_device]))
         if use := self._ledger.use_of(frame.digest, frame.capture):

@@ -59,8 +59,8 @@ def profile_for(session: Session, bundle: Bundle, target: str | None) -> Profile
 
 def load_model(session: Session, name: str, bundle: Bundle, profile: Profile, threads: int) -> Model:
     files = prepare(session, bundle, profile)
-    size = bundle.manifest.preprocessing.size
-    arguments = {"name": name, "backend": profile.backend, "size": size, "threads": threads, **files}
+    preprocessing = bundle.manifest.preprocessing.model_dump(include={"size", "crop"})
+    arguments = {"name": name, "backend": profile.backend, "threads": threads, **preprocessing, **files}
     reply = session.slow_call("load", arguments, _patience(profile), progress_log(session))
     choice = reply.pop("choice")
     graph = next(graph for graph in bundle.target(profile.name).graphs if graph.precision == choice["chosen"])

@@ -27,6 +27,8 @@ class Limits(Settings):
     # A class's own least recall, in place of `min_recall`.
     recall: dict[str, Share] = Field(default_factory=dict)
     min_agreement: Share = 0.99
+    # The share of frames that are too unsure, dark or blurred to trust, or unrelated.
+    max_flagged: Share | None = None
     max_p50_ms: Amount | None = None
     max_p90_ms: Amount | None = None
     max_p99_ms: Amount | None = None

@@ -159,6 +159,8 @@ class Measurement(BaseModel):
     correct: dict[str, bool]
     # The frames that shaped the model, and how.
     left_out: dict[str, str]
+    # How many frames were flagged, by reason. None where the model has no limits to flag by.
+    flagged: dict[str, int] | None = None
     frame_size: tuple[int, int]
     tight: Timing
     # The median of the fixed work that ran after each block of `tight`.

@@ -76,6 +76,7 @@ def measure(session: Session, plan: Plan) -> Measurement:
         score=answers.score(),
         correct=answers.correct(),
         left_out=answers.left_out,
+        flagged=answers.flagged if model.graph.model in plan.bundle.manifest.trust else None,
         frame_size=frame_size,
         tight=Timing.of(blocks),
         yardstick_ms=yardstick,

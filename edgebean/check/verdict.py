@@ -18,6 +18,7 @@ def judge(run: Measurement, limits: Limits, labels: Collection[str]) -> CheckRes
             "Agreement with the host", run.agreement, limits.min_agreement, "min_agreement" in limits.model_fields_set
         ),
         *_accuracy(run, limits, labels),
+        _flagged(run, limits.max_flagged),
         *_resources(run, limits),
         *_baseline_latency(run, limits),
         _baseline_accuracy(run, limits),
@@ -73,6 +74,18 @@ def _accuracy(run: Measurement, limits: Limits, labels: Collection[str]) -> Iter
         yield _share(
             "Lowest recall", min((each for each in recalls.values() if each is not None), default=None), None, absence
         )
+
+
+def _flagged(run: Measurement, most: float | None) -> Outcome:
+    name = "Flagged frames"
+    if run.agreement is None or run.flagged is None:
+        absence = "the model has no limits to flag by; compress it again" if run.agreement else "no frames were given"
+        return Outcome(name=name, status="unchecked" if most is None else "inconclusive", detail=absence)
+    share = sum(run.flagged.values()) / run.agreement.count
+    detail = ", ".join([f"{share:.1%}", *(f"{count} {reason}" for reason, count in sorted(run.flagged.items()))])
+    if most is None:
+        return Outcome(name=name, status="unchecked", detail=f"{detail}, with no limit")
+    return Outcome(name=name, status="pass" if share <= most else "fail", detail=f"{detail} (at most {most:.1%})")
 
 
 def _resources(run: Measurement, limits: Limits) -> Iterator[Outcome]:

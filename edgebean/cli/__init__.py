@@ -4,7 +4,7 @@ import errno
 import logging
 import sys
 
-from edgebean.cli import devices, field, models  # noqa: F401  Importing registers the commands.
+from edgebean.cli import devices, evaluating, field, importing, models, study  # noqa: F401  Importing registers the commands.
 from edgebean.cli.app import app
 from edgebean.errors import EdgebeanError, InputError
 

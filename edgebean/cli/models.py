@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,17 +13,8 @@ from typer import Argument, Option
 
 from edgebean import api
 from edgebean.cli import render
-from edgebean.cli.app import BundlePath, Json, app
+from edgebean.cli.app import BundlePath, Json, Skip, app
 from edgebean.errors import InputError, QualityError
-
-
-def fraction(text: str) -> float:
-    numerator, _, denominator = str(text).partition("/")
-    try:
-        return float(Fraction(numerator) / Fraction(denominator or 1))
-    except (ValueError, ZeroDivisionError):
-        raise typer.BadParameter(f"{text} is not a number such as 0.008 or 2/255.") from None
-
 
 Data = Annotated[list[Path], Argument(help="Folders of class folders, with or without train/val/test above them.")]
 Out = Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
@@ -41,7 +31,6 @@ Calibration = Annotated[str | None, Option(help="A calibration preset's name, or
 Frames = Annotated[Path | None, Option(help="Camera frames to calibrate on as well.")]
 Ptq = Annotated[bool, Option("--ptq", help="Calibrate only, with no fine-tuning.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override any key of the recipe.")]
-Skip = Annotated[bool, Option("--skip-unreadable", help="Name unreadable photos and go on without them.")]
 
 
 @app.command()
@@ -159,27 +148,6 @@ def compile_(
 
 
 @app.command()
-def evaluate(
-    bundle: BundlePath,
-    data: Annotated[Path, Argument(help="Class folders. Of a data set with splits, the test split is used.")],
-    target: Annotated[str, Option(help="Which target's file to score.")] = "cpu",
-    split: Annotated[str | None, Option(help="Use this split of DATA: val or test.")] = None,
-    epsilon: Annotated[float, Option(parser=fraction, metavar="E", help="The attacks' strength, such as 4/255.")] = 2
-    / 255,
-    skip_unreadable: Skip = False,
-    as_json: Json = False,
-) -> None:
-    """Score the shipped file beside float, and write report.html."""
-    result = api.evaluate(bundle, data, target=target, split=split, epsilon=epsilon, skip_unreadable=skip_unreadable)
-    if as_json:
-        print(result.model_dump_json())
-    else:
-        render.evaluations([result], bundle)
-    if result.reasons:
-        raise typer.Exit(QualityError.exit_code)
-
-
-@app.command()
 def predict(
     bundle: BundlePath,
     paths: Annotated[list[str], Argument(help="Photos, videos, and folders of photos.")],
@@ -196,7 +164,10 @@ def predict(
             failed = True
             print(f"{answer.path}: {answer.error}", file=sys.stderr)
         elif not as_json:
-            print(f"{answer.path}\t{answer.label}\t{answer.confidence:.1%}")
+            print(
+                f"{answer.path}\t{answer.label}\t{answer.confidence:.1%}"
+                + (f"\trejected: {answer.rejected}" if answer.rejected else "")
+            )
     if failed:
         raise typer.Exit(InputError.exit_code)
 

@@ -24,6 +24,7 @@ from edgebean.compress.presets import Preset, load_preset
 from edgebean.compress.proof import logits_of, prove
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
+from edgebean.compress.trust import fit_trust
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.data.folders import Photo
 from edgebean.train.loop import Stage, fit
@@ -43,10 +44,12 @@ def compress_scheme(
     """`frames` are cached camera frames to calibrate on, beside the training photos."""
     preset = load_preset(recipe.calibration)
     teacher = load_model(draft, FLOAT)
-    proof_inputs = dataset.pixels.inputs(across_classes(dataset.split("val"), PROOF_PHOTOS))
+    proof_photos = across_classes(dataset.split("val"), PROOF_PHOTOS)
+    proof = dataset.pixels.inputs(proof_photos), dataset.classes_of(proof_photos)
+    reject_label = recipe.reject_label(dataset.labels)
     if REFERENCE_INPUTS not in draft.manifest.files:
-        draft.write_array(REFERENCE_INPUTS, proof_inputs[:REFERENCE_PHOTOS])
-        _store_proven_graph(draft, FLOAT, teacher, proof_inputs)
+        draft.write_array(REFERENCE_INPUTS, proof[0][:REFERENCE_PHOTOS])
+        _store_proven_graph(draft, FLOAT, teacher, *proof, reject_label)
     draft.discard_scheme(scheme)
 
     # The photos stay in: frames of healthy leaves alone would give ranges that clip every lesion.
@@ -63,7 +66,7 @@ def compress_scheme(
         stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, recipe.noise / 2, CLEAN_SHARE, teacher=teacher)
         history = fit(network, dataset, recipe, stage, draft.work)
     draft.write(weights_file(scheme), serialize(network))
-    agreement = _store_proven_graph(draft, scheme, network, proof_inputs)
+    agreement = _store_proven_graph(draft, scheme, network, *proof, reject_label)
     log.info(
         "%s: the ONNX file gives the trained label on %d of %d photos", scheme, agreement.same_label, agreement.count
     )
@@ -81,9 +84,13 @@ def _select(photos: Sequence[Photo], preset: Preset) -> list[Photo]:
     return sorted(photos, key=lambda photo: photo.digest)[: preset.count]
 
 
-def _store_proven_graph(draft: Draft, model: str, network: Network, inputs: np.ndarray) -> Agreement:
+def _store_proven_graph(
+    draft: Draft, model: str, network: Network, inputs: np.ndarray, classes: np.ndarray, reject_label: str | None
+) -> Agreement:
     graph = export(network, draft.manifest)
-    agreement = prove(graph_file(model), logits_of(network, inputs), host_runner(graph, model).run_each(inputs))
+    logits = host_runner(graph, model).run_each(inputs)
+    agreement = prove(graph_file(model), logits_of(network, inputs), logits)
+    draft.manifest.trust[model] = fit_trust(inputs, logits, classes, draft.manifest.labels, reject_label)
     draft.write(graph_file(model), graph)
     draft.write_array(reference_file(model), logits_of(network, draft.read_array(REFERENCE_INPUTS)))
     return agreement

@@ -59,6 +59,7 @@ def load_dataset(
     earlier: Mapping[str, str] | None = None,
     labels: Sequence[str] | None = None,
     skip_unreadable: bool = False,
+    crop: float | None = None,
 ) -> Dataset:
     """`earlier` keeps photos in the splits that they had. `labels` are those of a model that is already trained."""
     folders = [scan(root, labels or ()) for root in roots]
@@ -66,7 +67,7 @@ def load_dataset(
     if labels is None:
         labels = _check_classes(folders, found)
     require_known_labels(found, labels)
-    pixels = PixelCache(size)
+    pixels = PixelCache(size, crop)
     by_label = group_by_label(without_copies(pixels.add(found, skip_unreadable)))
     if lost := sorted(set(labels) - set(by_label)):
         raise InputError(f'The class "{lost[0]}" has no usable photo here. Add some that are in no other class.')

@@ -26,8 +26,8 @@ OVERSIZE = 2
 
 
 class PixelCache:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, crop: float | None = None) -> None:
+        self.size, self.crop = size, crop
         self._folder = cache.folder(f"pixels-{CACHE_VERSION}")
 
     def add(self, photos: Sequence[Photo], skip_unreadable: bool = False) -> list[Photo]:
@@ -55,7 +55,7 @@ class PixelCache:
         return np.fromfile(self._entry(photo), np.uint8, 3 * side**2, offset=offset).reshape(side, side, 3)
 
     def _entry(self, photo: Photo) -> Path:
-        return self._folder / f"{photo.digest}-{self.size}"
+        return self._folder / (f"{photo.digest}-{self.size}" + (f"-{self.crop}" if self.crop else ""))
 
     def _add_one(self, photo: Photo) -> Photo | UnreadablePhoto:
         try:
@@ -71,5 +71,7 @@ class PixelCache:
             picture = read_photo(photo.path)
         except UnreadablePhoto as error:
             return error
-        write_whole(entry, b"".join(preprocess(picture, side).tobytes() for side in sides), durable=False)
+        write_whole(
+            entry, b"".join(preprocess(picture, side, crop=self.crop).tobytes() for side in sides), durable=False
+        )
         return photo

@@ -30,7 +30,7 @@ def select_photos(
         )
     found = [photo for photo in found if split in (None, photo.split)]
     require_known_labels(found, labels)
-    pixels = PixelCache(bundle.manifest.preprocessing.size)
+    pixels = PixelCache(bundle.manifest.preprocessing.size, bundle.manifest.preprocessing.crop)
     photos = without_copies(pixels.add(found, skip_unreadable))
     dataset = Dataset(labels, photos, pixels, is_synthetic(root))
 

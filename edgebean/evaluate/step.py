@@ -84,7 +84,7 @@ class Evaluator:
             verdict="fail" if reasons else "pass",
             reasons=reasons,
             photos=self._description,
-            synthetic=self._dataset.synthetic or manifest.data.synthetic,
+            synthetic=self._dataset.synthetic or bool(manifest.data and manifest.data.synthetic),
             host=cpu_name(),
             beside=beside,
         )

@@ -25,20 +25,27 @@ YARDSTICK = "yardstick"
 class Bench:
     def __init__(self, store: Store, engines: Path, tick: Callable[..., None]) -> None:
         self._store, self._engines, self._tick = store, Engines(engines), tick
-        self._models: Dict[str, Tuple[Any, int]] = {YARDSTICK: (Yardstick(), 32)}
+        self._models: Dict[str, Tuple[Any, int, Optional[float]]] = {YARDSTICK: (Yardstick(), 32, None)}
         self._held: List[np.ndarray] = []
         self._source: Optional[Source] = None
         self._distinct: Iterator[Tuple[float, np.ndarray]] = iter(())
 
     def load(
-        self, name: str, backend: str, candidates: Candidates, inputs: str, size: int, threads: int
+        self,
+        name: str,
+        backend: str,
+        candidates: Candidates,
+        inputs: str,
+        size: int,
+        threads: int,
+        crop: Optional[float] = None,
     ) -> Dict[str, Any]:
         cv2.setNumThreads(threads)
         load, choice = prepare_runner(backend, *self._paths(candidates, inputs), self._engines, self._tick, threads)
         start = time.perf_counter()
         runner = load()
         runner.run(np.zeros((size, size, 3), np.uint8))
-        self._models[name] = runner, size
+        self._models[name] = runner, size, crop
         return {"load_ms": 1000 * (time.perf_counter() - start), "details": runner.describe(), "choice": choice}
 
     def platform(self) -> Dict[str, Any]:
@@ -57,8 +64,8 @@ class Bench:
         return select(self._engines, *self._paths(candidates, inputs), self._tick)
 
     def classify(self, name: str, digests: List[str]) -> List[List[float]]:
-        runner, size = self._models[name]
-        return [runner.run(preprocess(self._decode(digest), size, True)).tolist() for digest in digests]
+        runner, size, crop = self._models[name]
+        return [runner.run(preprocess(self._decode(digest), size, True, crop)).tolist() for digest in digests]
 
     def hold(self, digests: List[str]) -> None:
         """Keep these frames decoded, to time with."""
@@ -69,13 +76,13 @@ class Bench:
         blocks = []
         for name in names:
             self._tick()
-            runner, size = self._models[name]
+            runner, size, crop = self._models[name]
             frames: Iterator[np.ndarray] = itertools.cycle(self._held)
             if fps and self._source and self._source.live:
                 frames = (picture for _, picture in iter(self._source.read, None))
             elif fps:
                 frames = paced(frames, fps)
-            blocks.append(dict(time_frames(runner.run, size, frames, seconds, least), watts=watts()))
+            blocks.append(dict(time_frames(runner.run, size, frames, seconds, least, crop), watts=watts()))
         return blocks
 
     def open_camera(self, source: str, interval: float, patience: float) -> Dict[str, Any]:

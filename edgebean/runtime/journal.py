@@ -46,9 +46,15 @@ class Log:
         self._segment: Optional[Path] = None
         self._pending: List[str] = []
 
-    def append(self, moment: float, label: str, confidence: float, bundle: str) -> None:
+    def append(self, moment: float, label: str, confidence: float, bundle: str, rejected: Optional[str] = None) -> None:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) + f".{int(moment % 1 * 1000):03}Z"
-        record = {"time": stamp, "label": label, "confidence": round(confidence, 4), "bundle": bundle}
+        record = {
+            "time": stamp,
+            "label": label,
+            "confidence": round(confidence, 4),
+            "bundle": bundle,
+            "rejected": rejected,
+        }
         self._pending.append(json.dumps(record, separators=(",", ":")) + "\n")
 
     def flush(self) -> None:

@@ -1,18 +1,26 @@
 """From a picture to the model's input. Training, calibration, evaluation and every device call this."""
 
+from typing import Optional
+
 import cv2
 import numpy as np
 
 MOST_HALVINGS = 2
 
 
-def preprocess(picture: np.ndarray, size: int, bgr: bool = False) -> np.ndarray:
+def preprocess(picture: np.ndarray, size: int, bgr: bool = False, crop: Optional[float] = None) -> np.ndarray:
     """Stretch a whole uint8 picture to `size` x `size` RGB. The graph does the normalizing.
+
+    With `crop`, only a central square is taken, whose side is that share of the picture's shorter one.
 
     One bilinear step to the target aliases, which turns veins and sensor noise into spots, and a true area
     filter takes several times longer than the model. So the bilinear step stops at up to four times the
     target, and exact halvings, which OpenCV vectorizes, average the rest.
     """
+    if crop:
+        side = max(1, int(min(picture.shape[:2]) * crop + 0.5))
+        top, left = (picture.shape[0] - side) // 2, (picture.shape[1] - side) // 2
+        picture = picture[top : top + side, left : left + side]
     width = size
     while 2 * width < max(picture.shape[:2]) and width < size << MOST_HALVINGS:
         width *= 2

@@ -18,8 +18,9 @@ from .capture import Novelty, as_jpeg
 from .faults import Fault
 from .files import write_whole
 from .journal import Doubts, Dropped, Log, read_json
-from .preprocess import preprocess, softmax
+from .preprocess import preprocess
 from .releases import Field, Release
+from .trust import probabilities_of, reason_to_reject
 
 # With no frame for this long, the alarm ends the process, wherever it is stuck, and systemd starts it again.
 WATCHDOG_SECONDS, STARTING_SECONDS = 30, 180
@@ -62,7 +63,9 @@ class Service:
         earlier = read_json(field.folder / "health.json")
         self._earlier = earlier if earlier.get("release") == release.name else {}
         self._counts: Dict[str, int] = collections.Counter(self._earlier.get("counts", {}))
+        self._flagged: Dict[str, int] = collections.Counter(self._earlier.get("flagged", {}))
         self._precision: Optional[str] = None
+        self._trust: Dict[str, Any] = {}
         self._fps = self._working_seconds = 0.0
         self._start = self._last_flush = self._last_doubt = time.monotonic()
         self._since_flush = 0
@@ -73,6 +76,7 @@ class Service:
         self._starting("")
         runner, choice = self._release.prepare(self._field.home / "engines", self._starting)
         self._precision = choice["chosen"]
+        self._trust = self._settings["trust"][self._precision]
         self._start = self._last_flush = time.monotonic()
         for picture in self._pictures():
             if picture is not None:
@@ -94,6 +98,7 @@ class Service:
             "precision": self._precision,
             "fps": self._fps,
             "counts": self._counts,
+            "flagged": self._flagged,
             "dropped": self._dropped.counts,
         }
         with contextlib.suppress(OSError):  # A full disk must not stop the classifying.
@@ -123,13 +128,18 @@ class Service:
                         yield None
 
     def _classify(self, runner: Any, picture: np.ndarray) -> None:
-        probabilities = softmax(runner.run(preprocess(picture, self._settings["size"], True)))
+        pixels = preprocess(picture, self._settings["size"], True, self._settings["crop"])
+        probabilities = probabilities_of(runner.run(pixels), self._trust)
         confidence, label = float(probabilities.max()), self._settings["labels"][int(probabilities.argmax())]
         if not 0 <= confidence <= 1:
             raise Fault("The model gave outputs that are not numbers.")
         now = time.time()
-        self.log.append(now, label, confidence, self._settings["bundle"])
-        self._counts[label] += 1
+        rejected = reason_to_reject(pixels, label, confidence, self._trust)
+        self.log.append(now, label, confidence, self._settings["bundle"], rejected)
+        if rejected:
+            self._flagged[rejected] += 1
+        else:
+            self._counts[label] += 1
         self._since_flush += 1
         self._dark = False
         if self._doubt is None or confidence < self._doubt[1]:

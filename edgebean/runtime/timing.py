@@ -2,7 +2,7 @@
 
 import gc
 import time
-from typing import Any, Callable, Dict, Iterator, List
+from typing import Any, Callable, Dict, Iterator, List, Optional
 
 import cv2
 import numpy as np
@@ -20,19 +20,24 @@ class Yardstick:
 
 
 def time_frames(
-    run: Callable[[np.ndarray], np.ndarray], size: int, frames: Iterator[np.ndarray], seconds: float, least: int
+    run: Callable[[np.ndarray], np.ndarray],
+    size: int,
+    frames: Iterator[np.ndarray],
+    seconds: float,
+    least: int,
+    crop: Optional[float] = None,
 ) -> Dict[str, Any]:
     """Milliseconds for each frame, over at least `seconds` and `least` frames."""
     clock = time.perf_counter
     stamps: List[float] = []
     # Whatever ran before has pushed this model out of the caches.
-    run(preprocess(next(frames), size, True))
+    run(preprocess(next(frames), size, True, crop))
     gc.disable()
     try:
         deadline = clock() + seconds
         for frame in frames:
             start = clock()
-            pixels = preprocess(frame, size, True)
+            pixels = preprocess(frame, size, True, crop)
             middle = clock()
             run(pixels).argmax()
             end = clock()

@@ -1,12 +1,14 @@
 """How to train: the default recipe, then the user's, then the options."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from edgebean.errors import InputError, closest
 from edgebean.settings import Settings, locate, read_toml, validate
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -15,7 +17,8 @@ RECIPES = Path(__file__).parent / "recipes"
 TRAIN_VIEWS = 42_000
 QAT_VIEWS = 4_000
 # These are chosen for one backbone. With another, they go back to values that suit any.
-BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate")
+BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate", "width", "patch")
+REJECT_NAMES = r"unrelated|(not?|non)[ _-]?(a[ _-]?)?lea(f|ves)"
 
 
 class Recipe(Settings):
@@ -25,6 +28,11 @@ class Recipe(Settings):
     head_width: int = Field(256, ge=8, le=4096)
     size: int = Field(224, ge=32, le=1024)
     pretrained: bool = True
+    width: float = Field(1, ge=0.1, le=1)
+    patch: int | None = Field(None, ge=4, le=64)
+    dropout: float = Field(0, ge=0, lt=1)
+    activation: Literal["keep", "relu"] = "keep"
+    reject_class: str | None = None
 
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int | None = Field(None, ge=1)
@@ -35,6 +43,9 @@ class Recipe(Settings):
     label_smoothing: float = Field(0.05, ge=0, lt=1)
     smallest_crop: float = Field(0.7, ge=0.1, le=1)
     light: float = Field(0.2, ge=0, le=1)
+    # The share of views that get low light, sensor noise, defocus or a shadow.
+    field: float = Field(0, ge=0, le=1)
+    augment: tuple[str, ...] = ("crop", "turns", "mirror", "flip", "light")
 
     attack: Literal["n-fgsm", "none"] = "n-fgsm"
     epsilon: float = Field(2 / 255, gt=0, le=0.25)
@@ -51,6 +62,16 @@ class Recipe(Settings):
             return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
         except (ValueError, ZeroDivisionError):
             raise ValueError('write it as 0.008 or "2/255"') from None
+
+    def reject_label(self, labels: Sequence[str]) -> str | None:
+        """The class of photos that show no leaf, if there is one."""
+        if self.reject_class is None:
+            return next((label for label in labels if re.fullmatch(REJECT_NAMES, label, re.IGNORECASE)), None)
+        if self.reject_class not in labels:
+            raise InputError(
+                f'reject_class is "{self.reject_class}", which is no class.{closest(self.reject_class, labels)}'
+            )
+        return self.reject_class
 
     def train_epochs(self, photos: int) -> int:
         return self.epochs or min(100, max(8, round(TRAIN_VIEWS / photos)))

@@ -1,12 +1,13 @@
 """The `train` step: float weights into a draft bundle."""
 
 from importlib.metadata import version
+from pathlib import Path
 
 import safetensors.torch
 import torch
 
 from edgebean.bundle.ledger import Ledger
-from edgebean.bundle.manifest import FLOAT, PHOTOS, Manifest, Preprocessing, weights_file
+from edgebean.bundle.manifest import FLOAT, PHOTOS, History, Manifest, Preprocessing, weights_file
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft
 from edgebean.data.dataset import Dataset
@@ -21,20 +22,15 @@ LIBRARIES = ("edgebean", "torch", "timm", "nncf", "onnx", "onnxruntime", "numpy"
 
 def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | None = None) -> None:
     """`start` is an earlier bundle whose weights this one begins from."""
-    torch.manual_seed(recipe.seed)
-    network = create_network(recipe, len(dataset.labels), pretrained=recipe.pretrained and start is None)
+    network, history = train_network(dataset, recipe, draft.work, start)
     ledger = Ledger(splits={})
     if start:
-        _inherit(network, dataset.labels, recipe, start)
         # What shaped the earlier weights has shaped these too, even if it has left the data.
         ledger.splits = Ledger.of(start).splits
-    epochs = recipe.train_epochs(len(dataset.split("train")))
-    stage = Stage("train", epochs, recipe.learning_rate, recipe.noise, attack_ramp=ATTACK_RAMP)
-    history = fit(network, dataset, recipe, stage, draft.work)
     draft.restart(
         Manifest(
             labels=dataset.labels,
-            preprocessing=Preprocessing(size=recipe.size),
+            preprocessing=Preprocessing(size=recipe.size, crop=dataset.pixels.crop),
             recipe=recipe.model_dump(),
             data=dataset.summary(),
             libraries={name: version(name) for name in LIBRARIES},
@@ -44,6 +40,19 @@ def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | 
     draft.write(weights_file(FLOAT), serialize(network))
     ledger.splits.update(dataset.splits_by_key())
     draft.write(PHOTOS, ledger.to_bytes())
+
+
+def train_network(
+    dataset: Dataset, recipe: Recipe, checkpoints: Path, start: Bundle | None = None
+) -> tuple[Network, History]:
+    """Train on the `train` split, with `val` choosing the epoch. It resumes from its own checkpoint."""
+    torch.manual_seed(recipe.seed)
+    network = create_network(recipe, len(dataset.labels), pretrained=recipe.pretrained and start is None)
+    if start:
+        _inherit(network, dataset.labels, recipe, start)
+    epochs = recipe.train_epochs(len(dataset.split("train")))
+    stage = Stage("train", epochs, recipe.learning_rate, recipe.noise, attack_ramp=ATTACK_RAMP)
+    return network, fit(network, dataset, recipe, stage, checkpoints)
 
 
 def _inherit(network: Network, labels: list[str], recipe: Recipe, start: Bundle) -> None:

@@ -20,22 +20,19 @@ from edgebean.data.folders import Photo, photos_under
 from edgebean.device.session import Session, connect
 from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.results import Evaluation
-from edgebean.evaluate.robustness import whole_levels
-from edgebean.evaluate.selection import select_photos
 from edgebean.evaluate.step import Evaluator
 from edgebean.profiles import CPU, Profile, load_profile, profiles_for
-from edgebean.report.evaluation import evaluation_page
 from edgebean.runtime.files import write_whole
 from edgebean.train.network import recipe_of
 from edgebean.train.recipe import Recipe, load_recipe
 from edgebean.train.step import train_float
+from edgebean.workflows.evaluating import DEFAULT_EPSILON, record
 
 log = logging.getLogger(__name__)
 
 Place = str | Path
 
 TURN_SECONDS = 900
-DEFAULT_EPSILON = 2 / 255
 COMPRESS_KEYS = ("calibration", "qat_epochs", "qat_learning_rate", "batch_size", "attack", "epsilon")
 
 
@@ -63,7 +60,7 @@ def build(
             compile_target(draft, profile)
         evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos", DEFAULT_EPSILON)
         evaluations = [evaluator.evaluate(profile.name, dataset.split("val")) for profile in profiles]
-        _record(draft, evaluations)
+        record(draft, evaluations)
         if reasons := [reason for evaluation in evaluations for reason in evaluation.reasons]:
             write_whole(draft.work / REPORT, draft.read(REPORT))
             cure = "Leave out --ptq" if ptq else "Raise `qat_epochs`, try `--calibration outliers` or a ReLU backbone"
@@ -115,6 +112,7 @@ def compress(
             recipe_of(draft).seed,
             earlier=Ledger.of(draft).splits,
             labels=draft.manifest.labels,
+            crop=draft.manifest.preprocessing.crop,
             skip_unreadable=skip_unreadable,
         )
         _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable))
@@ -137,26 +135,6 @@ def compile(bundle: Place, *, targets: Sequence[Place] = (CPU,), device: str | N
             return []
         session.take_turn(TURN_SECONDS)
         return [load_model(session, profile.name, Bundle(bundle), profile, 1).loaded for profile in profiles]
-
-
-def evaluate(
-    bundle: Place,
-    data: Place,
-    *,
-    target: str = CPU,
-    split: str | None = None,
-    epsilon: float = DEFAULT_EPSILON,
-    skip_unreadable: bool = False,
-) -> Evaluation:
-    """Score a target's file on the photos of `data` that the model has not seen, and write report.html."""
-    epsilon = whole_levels(epsilon)
-    with edit(bundle) as draft:
-        draft.target(target)
-        evaluation = Evaluator(draft, *select_photos(draft, Path(data), split, skip_unreadable), epsilon).evaluate(
-            target
-        )
-        _record(draft, [evaluation])
-    return evaluation
 
 
 def _starting_point(
@@ -199,11 +177,6 @@ def _compress_for(
 ) -> None:
     for scheme in dict.fromkeys(profile.scheme for profile in profiles if profile.scheme):
         compress_scheme(draft, dataset, recipe, scheme, ptq=ptq, frames=frames)
-
-
-def _record(draft: Draft, evaluations: Iterable[Evaluation]) -> None:
-    draft.manifest.figures.update({evaluation.target: evaluation.model_dump(mode="json") for evaluation in evaluations})
-    draft.write(REPORT, evaluation_page(draft.manifest).encode())
 
 
 def _as_on_device(session: Session, profile: Profile) -> Profile:

@@ -163,6 +163,11 @@ def _release(bundle: Bundle, profile: Profile, service: Service) -> tuple[dict[s
         "needs": profile.model_dump(mode="json"),
         "labels": bundle.manifest.labels,
         "size": bundle.manifest.preprocessing.size,
+        "crop": bundle.manifest.preprocessing.crop,
+        "trust": {
+            graph.precision: bundle.manifest.trust_of(graph.model).model_dump()
+            for graph in bundle.target(profile.name).graphs
+        },
         "candidates": candidates,
         "inputs": REFERENCE_INPUTS,
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},

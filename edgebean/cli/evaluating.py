@@ -1,0 +1,42 @@
+"""The `evaluate` command."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from edgebean import api
+from edgebean.cli import render
+from edgebean.cli.app import BundlePath, Json, Skip, app
+from edgebean.errors import QualityError
+
+
+def fraction(text: str) -> float:
+    numerator, _, denominator = str(text).partition("/")
+    try:
+        return float(Fraction(numerator) / Fraction(denominator or 1))
+    except (ValueError, ZeroDivisionError):
+        raise typer.BadParameter(f"{text} is not a number such as 0.008 or 2/255.") from None
+
+
+@app.command()
+def evaluate(
+    bundle: BundlePath,
+    data: Annotated[Path, Argument(help="Class folders. Of a data set with splits, the test split is used.")],
+    target: Annotated[str, Option(help="Which target's file to score.")] = "cpu",
+    split: Annotated[str | None, Option(help="Use this split of DATA: val or test.")] = None,
+    epsilon: Annotated[float, Option(parser=fraction, metavar="E", help="The attacks' strength, such as 4/255.")] = 2
+    / 255,
+    skip_unreadable: Skip = False,
+    as_json: Json = False,
+) -> None:
+    """Score the shipped file beside float, and write report.html."""
+    result = api.evaluate(bundle, data, target=target, split=split, epsilon=epsilon, skip_unreadable=skip_unreadable)
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        render.evaluations([result], bundle)
+    if result.reasons:
+        raise typer.Exit(QualityError.exit_code)
