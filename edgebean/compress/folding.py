@@ -1,9 +1,10 @@
 """Fold batch norm into the convolution before it, so that training sees the weights that ship."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
+from timm.utils import reparameterize_model
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
@@ -13,7 +14,8 @@ from edgebean.train.network import Network
 @torch.no_grad()
 def fold(network: Network, size: int) -> Network:
     """A copy for inference, with the same outputs."""
-    network = copy.deepcopy(network).eval()
+    # RepVGG and MobileOne train with parallel branches, which add up to one convolution.
+    network = cast(Network, reparameterize_model(copy.deepcopy(network).eval(), inplace=True)).eval()
     for module in network.modules():
         if hasattr(module, "fused_attn"):
             module.fused_attn = False  # type: ignore[assignment]  # Opset 13 has no fused attention.

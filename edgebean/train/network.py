@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from statistics import fmean
 from typing import Any
 
@@ -15,11 +16,14 @@ from edgebean.bundle.manifest import FLOAT, weights_file
 from edgebean.bundle.reading import Bundle
 from edgebean.errors import InputError, closest
 from edgebean.settings import validate
+from edgebean.train.pruning import prune
 from edgebean.train.recipe import Recipe
 
 # With this centre and one scale for all three colours, a pixel already is its own quantized value: in uint8 with
 # this zero point, and in int8 with none. So no target loses anything at the input, or spends time on it.
 PIXEL_CENTRE = 128
+# By name, since torch and timm each have their own. Gates, which are sigmoids, stay.
+SMOOTH_ACTIVATIONS = re.compile(r"(hard)?(swish|mish)(me)?|silu|(quick)?gelu(tanh)?|[cs]?elu|leakyrelu", re.IGNORECASE)
 
 
 class Network(nn.Module):
@@ -70,11 +74,16 @@ class ShortBackbone(nn.Module):
 def create_network(recipe: Recipe, classes: int, pretrained: bool) -> Network:
     body = _create_backbone(recipe, classes, pretrained)
     pixel_scale = float(np.float32(1 / (255 * fmean(timm.data.resolve_model_data_config(body)["std"]))))
+    if recipe.activation == "relu":
+        _use_relu(body)
     if recipe.stages:
         body = ShortBackbone(body, recipe)
+    probe = torch.zeros(1, 3, recipe.size, recipe.size)
     try:
         with torch.no_grad():
-            channels = body.eval()(torch.zeros(1, 3, recipe.size, recipe.size)).shape[1]
+            if recipe.width < 1:
+                prune(body, recipe.width, probe, recipe.backbone)
+            channels = body.eval()(probe).shape[1]
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"{recipe.backbone} cannot take {recipe.size} pixels ({error}). Set another `size`.") from None
     if recipe.stages:
@@ -84,10 +93,11 @@ def create_network(recipe: Recipe, classes: int, pretrained: bool) -> Network:
             nn.BatchNorm2d(recipe.head_width),
             nn.ReLU(),
             nn.AdaptiveAvgPool2d(1),
-            nn.Flatten(),
+            # As one layer, so that the classifier's weights keep their names.
+            nn.Sequential(nn.Flatten(), nn.Dropout(recipe.dropout)),
             nn.Linear(recipe.head_width, classes),
         )
-    elif pretrained and isinstance(classifier := body.get_classifier(), nn.Linear | nn.Conv2d):  # type: ignore[operator]
+    elif isinstance(classifier := body.get_classifier(), nn.Linear | nn.Conv2d):  # type: ignore[operator]
         # timm scales a new classifier by its few outputs, and the large first losses would wreck the backbone.
         nn.init.normal_(classifier.weight, std=0.01)
     return Network(body, pixel_scale).eval()
@@ -123,6 +133,26 @@ def as_batch(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") ->
     return torch.as_tensor(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2).float() / 255
 
 
+def _use_relu(body: nn.Module) -> None:
+    for name, layer in list(body.named_modules(remove_duplicate=False)):
+        if SMOOTH_ACTIVATIONS.fullmatch(type(layer).__name__):
+            body.set_submodule(name, nn.ReLU())
+
+
+def _patch(recipe: Recipe) -> int | None:
+    """The side of a vision transformer's patches, which its name gives unless the recipe does."""
+    named = re.match(r"(?:vit|deit3?|beit(?:v2)?|eva(?:02)?)_\w*patch(\d+)", recipe.backbone)
+    if named is None:
+        if recipe.patch:
+            raise InputError(f"`patch` is for vision transformers, and {recipe.backbone} is none. Leave it out.")
+        return None
+    patch = recipe.patch or int(named[1])
+    if recipe.size % patch:
+        nearest = patch * max(1, round(recipe.size / patch))
+        raise InputError(f"Patches of {patch} pixels would leave out an edge of {recipe.size}. Set size = {nearest}.")
+    return recipe.patch
+
+
 def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Module:
     architecture = recipe.backbone.split(".")[0]
     if not timm.is_model(architecture):
@@ -137,10 +167,14 @@ def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Modul
         raise InputError(f'timm has no weights "{recipe.backbone}". For this backbone it has: {known}.') from None
     if pretrained and not (config and config.has_weights):
         raise InputError(f"{recipe.backbone} has no pretrained weights. Choose another, or set pretrained = false.")
-    sizing: dict[str, Any] = {"img_size": recipe.size} if config and config.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": recipe.size} if config and config.fixed_input_size else {}
+    if recipe.dropout and not recipe.stages:
+        options["drop_rate"] = recipe.dropout
+    if patch := _patch(recipe):
+        options["patch_size"] = patch  # timm resamples the pretrained patch and position embeddings.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **sizing)
+        return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **options)
     except (OSError, RuntimeError, AssertionError) as error:
         if not pretrained:
             raise InputError(f"timm cannot make {recipe.backbone} at {recipe.size} pixels: {error}") from None
