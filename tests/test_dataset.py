@@ -17,6 +17,7 @@ from edgebean.data.folders import Photo
 from edgebean.data.splits import split_class
 from edgebean.errors import InputError
 from edgebean.runtime.preprocess import preprocess
+from tests.helpers import slideshow
 
 
 def load(*roots, seed=0, **options):
@@ -154,3 +155,37 @@ def test_one_class_spelt_twice_is_refused_but_accents_merge(own_leaves, leaves, 
     shutil.copytree(leaves / "angular_spot", own_leaves / "Angular Spot")
     with pytest.raises(InputError, match="spelt twice"):
         load(own_leaves)
+
+
+def draw_noise(folder, count):
+    folder.mkdir(parents=True)
+    for number in range(count):
+        noise = np.random.default_rng([number, *folder.name.encode()]).integers(0, 256, (16, 16, 3), np.uint8)
+        Image.fromarray(noise).resize((64, 64)).save(folder / f"{number}.png")
+
+
+def test_unrelated_photos_are_the_last_class_and_keep_or_get_splits(presplit, own_leaves, tmp_path):
+    draw_noise(tmp_path / "flat", 20)
+    for split, count in ("train", 5), ("val", 2), ("test", 4):
+        draw_noise(tmp_path / "split" / split, count)
+    (own_leaves / "rust").rename(own_leaves / "wilt")
+    for data, folder, counts in (presplit, "flat", [14, 3, 3]), (own_leaves, "split", [5, 2, 4]):
+        dataset = load(data, unrelated=tmp_path / folder)
+        assert dataset.labels[3:] == ["unrelated"]
+        assert [each["unrelated"] for each in dataset.summary().counts.values()] == counts
+        assert all(len(each) == 4 for each in dataset.summary().counts.values())
+    with pytest.raises(InputError, match="--unrelated"):
+        load(own_leaves, labels=dataset.labels)
+
+
+def test_unlabelled_frames_join_unless_they_are_like_a_held_out_photo(presplit, leaves, tmp_path):
+    draw_noise(tmp_path / "field", 3)
+    shutil.copy(next((presplit / "testing/rust").iterdir()), tmp_path / "field/copy.jpg")
+    ImageOps.mirror(Image.open(next((presplit / "valid/rust").iterdir()))).save(tmp_path / "field/mirrored.jpg")
+    slideshow(presplit / "testing/healthy", tmp_path / "field/leak.mp4")
+    dataset = load(presplit, unlabelled=[tmp_path / "field", slideshow(leaves / "rust", tmp_path / "walk.mp4")])
+    sources = Counter(frame.path.name.partition("#")[0] for frame in dataset.unlabelled)
+    assert sources == {"0.png": 1, "1.png": 1, "2.png": 1, "walk.mp4": 16}
+    assert dataset.pixels.inputs(dataset.unlabelled).shape == (19, 64, 64, 3)
+    assert {dataset.splits_by_key()[frame.digest] for frame in dataset.unlabelled} == {"train"}
+    assert dataset.summary().fingerprint != load(presplit).summary().fingerprint

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -12,12 +12,14 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from edgebean.bundle.manifest import DataSummary
+from edgebean.data.classes import checked_labels
 from edgebean.data.duplicates import near_duplicate_groups
-from edgebean.data.folders import SPLITS, Folder, Photo, require_known_labels, scan
+from edgebean.data.folders import SPLITS, Photo, one_class, photos_and_videos, require_known_labels, scan
 from edgebean.data.pixels import PixelCache
 from edgebean.data.splits import split_class
 from edgebean.data.synthetic import is_synthetic
-from edgebean.errors import InputError, closest, listing
+from edgebean.errors import InputError, listing
+from edgebean.runtime.trust import UNRELATED
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,8 @@ class Dataset:
     photos: list[Photo]
     pixels: PixelCache
     synthetic: bool
+    # Frames with no label, for a teacher to label. None is like a validation or test photo.
+    unlabelled: list[Photo] = field(default_factory=list)
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == name]
@@ -40,10 +44,11 @@ class Dataset:
 
     def splits_by_key(self) -> dict[str, str]:
         """Each photo's hash and each capture's name, to its split."""
-        return {key: photo.split or "" for photo in self.photos for key in (photo.digest, photo.capture) if key}
+        photos = self.unlabelled + self.photos
+        return {key: photo.split or "" for photo in photos for key in (photo.digest, photo.capture) if key}
 
     def summary(self) -> DataSummary:
-        lines = sorted(f"{photo.digest} {photo.split} {photo.label}" for photo in self.photos)
+        lines = sorted(f"{photo.digest} {photo.split} {photo.label}" for photo in self.photos + self.unlabelled)
         return DataSummary(
             fingerprint=hashlib.sha256("\n".join(lines).encode()).hexdigest(),
             counts={split: Counter(photo.label or "" for photo in self.split(split)) for split in SPLITS},
@@ -60,31 +65,68 @@ def load_dataset(
     labels: Sequence[str] | None = None,
     skip_unreadable: bool = False,
     crop: float | None = None,
+    unrelated: Path | None = None,
+    unlabelled: Sequence[Path] = (),
 ) -> Dataset:
-    """`earlier` keeps photos in the splits that they had. `labels` are those of a model that is already trained."""
+    """Each of `roots` is a folder of class folders, a zip of one, or a CSV of paths and labels.
+
+    `earlier` keeps photos in the splits that they had. `labels` are those of a model that is already trained.
+    `unrelated` holds photos with no leaf, which become the last class. `unlabelled` are photos and videos, or
+    folders of them.
+    """
     folders = [scan(root, labels or ()) for root in roots]
     found = labelled([photo for folder in folders for photo in folder.photos], roots)
+    others = [] if unrelated is None else one_class(unrelated, UNRELATED)
     if labels is None:
-        labels = _check_classes(folders, found)
-    require_known_labels(found, labels)
+        labels = list(dict.fromkeys(checked_labels(folders) + [UNRELATED] * bool(others)))
+    require_known_labels(found + others, labels)
     pixels = PixelCache(size, crop)
-    by_label = group_by_label(without_copies(pixels.add(found, skip_unreadable)))
-    if lost := sorted(set(labels) - set(by_label)):
-        raise InputError(f'The class "{lost[0]}" has no usable photo here. Add some that are in no other class.')
+    usable = without_copies(pixels.add(found + others, skip_unreadable))
+    if lost := sorted(set(labels) - {photo.label for photo in usable}):
+        cure = "Pass its folder as --unrelated" if lost[0] == UNRELATED else "Add some that are in no other class"
+        raise InputError(f'The class "{lost[0]}" has no usable photo here. {cure}.')
 
-    has_test = any(photo.split == "test" for photo in found)
+    # A published test split stays as it is, even where it lacks a class.
+    tested = {photo.label for part in (found, others) if any(each.split == "test" for each in part) for photo in part}
     photos: list[Photo] = []
-    for members in by_label.values():
-        missing = ["val"] * all(photo.split != "val" for photo in members) + ["test"] * (not has_test)
+    for label, members in group_by_label(usable).items():
+        missing = ["val"] * all(photo.split != "val" for photo in members) + ["test"] * (label not in tested)
         photos += split_class(like_groups(members, pixels), missing, earlier or {}, seed)
-    kept = {photo.path for photo in photos}
-    if leaks := [photo.path for members in by_label.values() for photo in members if photo.path not in kept]:
+    kept = {photo.digest for photo in photos}
+    if leaks := [photo.path for photo in usable if photo.digest not in kept]:
         log.warning("Left out, as near-duplicates of photos in another split:\n%s", listing(leaks, 5))
     photos.sort(key=lambda photo: photo.digest)
-    dataset = Dataset(list(labels), photos, pixels, any(map(is_synthetic, roots)))
+    frames = _unlabelled_frames(unlabelled, photos, pixels, earlier or {}, skip_unreadable)
+    dataset = Dataset(list(labels), photos, pixels, any(map(is_synthetic, roots)), frames)
     sizes = ", ".join(f"{len(dataset.split(split))} {split}" for split in SPLITS)
+    sizes += f", {len(frames)} unlabelled" if frames else ""
     log.info("%d classes; %s%s", len(labels), sizes, " (synthetic)" if dataset.synthetic else "")
     return dataset
+
+
+def _unlabelled_frames(
+    places: Sequence[Path],
+    photos: Sequence[Photo],
+    pixels: PixelCache,
+    earlier: Mapping[str, str],
+    skip_unreadable: bool,
+) -> list[Photo]:
+    """The frames that are new, and that would tell a model nothing of a held-out photo."""
+    if not places:
+        return []
+    files = [Photo(path, None, "train") for place in places for path in photos_and_videos(place)]
+    known = {photo.digest for photo in photos}
+    frames = {frame.digest: frame for frame in pixels.add(files, skip_unreadable) if frame.digest not in known}
+    held_out = [photo for photo in photos if photo.split != "train"]
+
+    def is_held_out(photo: Photo) -> bool:
+        return bool({photo.split, earlier.get(photo.digest), earlier.get(photo.capture or "")} & {"val", "test"})
+
+    groups = like_groups([*held_out, *frames.values()], pixels)
+    safe = [frame for group in groups if not any(map(is_held_out, group)) for frame in group]
+    if leaks := len(frames) - len(safe):
+        log.warning("Left out %d unlabelled frames that are like a validation or test photo.", leaks)
+    return sorted(safe, key=lambda frame: frame.digest)
 
 
 def labelled(photos: Sequence[Photo], roots: Sequence[Path]) -> list[Photo]:
@@ -141,34 +183,3 @@ def like_groups(photos: Sequence[Photo], pixels: PixelCache) -> list[list[Photo]
         if photo.capture:
             groups.merge(first_frames.setdefault(photo.capture, index), index)
     return [[photos[index] for index in sorted(group)] for group in groups.subsets()]
-
-
-def _check_classes(folders: Sequence[Folder], photos: Sequence[Photo]) -> list[str]:
-    filled = {(photo.split, photo.label) for photo in photos}
-    labels = sorted({label or "" for split, label in filled if split in (None, "train")})
-    for folder in folders:
-        for split, classes in folder.classes.items():
-            for label, path in classes.items():
-                if (split, label) not in filled:
-                    raise InputError(f'The class "{label}" has no photos in {path}. Add some, or remove the folder.')
-                if label not in labels:
-                    raise InputError(
-                        f'{path.parent} has a class that the training photos lack: "{label}".{closest(label, labels)}\n'
-                        "Rename the folder, or add training photos for it."
-                    )
-        for label in folder.classes.get("train", ()):
-            if label not in folder.classes.get("val", [label]):
-                raise InputError(
-                    f'The validation split lacks the class "{label}" of {folder.classes["train"][label].parent}.\n'
-                    "Add photos of it there, or remove that split to have one made."
-                )
-            if label not in folder.classes.get("test", [label]):
-                log.warning('The test split lacks the class "%s", so the figures will not cover it.', label)
-    spellings: dict[str, str] = {}
-    for label in labels:
-        twin = spellings.setdefault(" ".join(label.casefold().replace("_", " ").replace("-", " ").split()), label)
-        if twin != label:
-            raise InputError(f'"{twin}" and "{label}" look like one class spelt twice. Merge them, or rename one.')
-    if len(labels) < 2:
-        raise InputError("A classifier needs at least two classes. Give a folder that holds one folder for each.")
-    return labels

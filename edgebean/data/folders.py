@@ -68,15 +68,30 @@ def scan(root: Path, known_labels: Collection[str] = ()) -> Folder:
     return found
 
 
-def photos_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def one_class(root: Path, label: str) -> list[Photo]:
+    """All of a folder's photos under one label, in its splits if it has any."""
+    if photos := [Photo(photo.path, label, photo.split) for photo in scan(root).photos]:
+        return photos
+    raise InputError(f'{root} has no photos for the class "{label}". Add some, or leave that folder out.')
+
+
+def photos_and_videos(place: Path) -> list[Path]:
+    if files := list(photos_under(place, PHOTO_SUFFIXES | VIDEO_SUFFIXES)) if place.is_dir() else [place]:
+        return files
+    raise InputError(f"{place} has no photos or videos. Take some with `edgebean capture`.")
+
+
+def photos_under(
+    folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES, _above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
     """Every photo at any depth, in a fixed order, through links but never round a loop of them."""
     real = folder.resolve()
     if real in _above:
         return
-    folders, photos = _entries(folder)
+    folders, photos = _entries(folder, suffixes)
     yield from photos
     for child in folders:
-        yield from photos_under(child, (*_above, real))
+        yield from photos_under(child, suffixes, (*_above, real))
 
 
 def label_text(name: str) -> str:
@@ -105,7 +120,7 @@ def _unwrap(root: Path, known_labels: Collection[str]) -> Path:
     return only if is_wrapper and _entries(only)[0] else root
 
 
-def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+def _entries(folder: Path, suffixes: Collection[str] = PHOTO_SUFFIXES) -> tuple[list[Path], list[Path]]:
     folders, photos = [], []
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
@@ -113,6 +128,6 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
                 continue
             if entry.is_dir():
                 folders.append(folder / entry.name)
-            elif os.path.splitext(entry.name)[1].lower() in PHOTO_SUFFIXES:
+            elif os.path.splitext(entry.name)[1].lower() in suffixes:
                 photos.append(folder / entry.name)
     return folders, photos

@@ -1,8 +1,9 @@
 """Decode each photo once, and keep its pixels on disk under the hash of the file."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from edgebean import cache
 from edgebean.data.decode import UnreadablePhoto, read_photo
-from edgebean.data.folders import Photo
+from edgebean.data.folders import VIDEO_SUFFIXES, Photo
 from edgebean.data.parallel import map_in_order
+from edgebean.data.video import read_video
 from edgebean.errors import InputError, listing
 from edgebean.progress import track
 from edgebean.runtime.files import sha256_of, write_whole
@@ -23,23 +25,26 @@ log = logging.getLogger(__name__)
 CACHE_VERSION = 1
 # Augmentation zooms in, so it starts from a larger copy.
 OVERSIZE = 2
+# Closer frames of a video add little but time.
+VIDEO_SECONDS_APART = 0.5
 
 
 class PixelCache:
     def __init__(self, size: int, crop: float | None = None) -> None:
         self.size, self.crop = size, crop
+        self._sides = (size, OVERSIZE * size)
         self._folder = cache.folder(f"pixels-{CACHE_VERSION}")
 
     def add(self, photos: Sequence[Photo], skip_unreadable: bool = False) -> list[Photo]:
-        """Cache the photos, and return them with their hashes."""
-        outcomes = list(track(map_in_order(self._add_one, photos), "Reading photos", len(photos)))
+        """Cache the photos, and return them with their hashes. A video gives a photo for each frame that is kept."""
+        outcomes = list(track(map_in_order(self._add_file, photos), "Reading photos", len(photos)))
         cache.evict_unused(self._folder)
         if unreadable := [outcome for outcome in outcomes if isinstance(outcome, UnreadablePhoto)]:
             message = f"{len(unreadable)} of {len(photos)} photos cannot be read:\n{listing(unreadable)}"
             if not skip_unreadable:
                 raise InputError(f"{message}\nReplace or remove them, or pass --skip-unreadable.")
             log.warning("%s\nThey are left out.", message)
-        return [outcome for outcome in outcomes if isinstance(outcome, Photo)]
+        return [photo for outcome in outcomes if isinstance(outcome, list) for photo in outcome]
 
     def input(self, photo: Photo) -> np.ndarray:
         """Exactly what `predict` gives the model for this photo."""
@@ -57,21 +62,35 @@ class PixelCache:
     def _entry(self, photo: Photo) -> Path:
         return self._folder / (f"{photo.digest}-{self.size}" + (f"-{self.crop}" if self.crop else ""))
 
-    def _add_one(self, photo: Photo) -> Photo | UnreadablePhoto:
+    def _add_file(self, file: Photo) -> list[Photo] | UnreadablePhoto:
         try:
-            photo = replace(photo, digest=sha256_of(photo.path))
+            file = replace(file, digest=sha256_of(file.path))
         except OSError as error:
-            return UnreadablePhoto(photo.path, error.strerror or "it cannot be opened")
-        entry = self._entry(photo)
-        sides = (self.size, OVERSIZE * self.size)
-        if entry.exists() and entry.stat().st_size == sum(3 * side**2 for side in sides):
-            os.utime(entry)
-            return photo
+            return UnreadablePhoto(file.path, error.strerror or "it cannot be opened")
         try:
-            picture = read_photo(photo.path)
+            if file.path.suffix.lower() in VIDEO_SUFFIXES:
+                return list(self._add_frames(file))
+            if not self._renew(file):
+                self._write(file, read_photo(file.path))
         except UnreadablePhoto as error:
             return error
-        write_whole(
-            entry, b"".join(preprocess(picture, side, crop=self.crop).tobytes() for side in sides), durable=False
-        )
-        return photo
+        return [file]
+
+    def _add_frames(self, video: Photo) -> Iterator[Photo]:
+        for number, (name, bgr) in enumerate(read_video(video.path, VIDEO_SECONDS_APART)):
+            digest = hashlib.sha256(f"{video.digest} {number}".encode()).hexdigest()
+            frame = replace(video, path=Path(name), digest=digest)
+            if not self._renew(frame):
+                self._write(frame, bgr[..., ::-1])
+            yield frame
+
+    def _renew(self, photo: Photo) -> bool:
+        """Mark the photo's entry as in use, if it has a whole one. A power cut can leave a short one."""
+        entry = self._entry(photo)
+        if whole := entry.exists() and entry.stat().st_size == sum(3 * side**2 for side in self._sides):
+            os.utime(entry)
+        return whole
+
+    def _write(self, photo: Photo, picture: np.ndarray) -> None:
+        content = b"".join(preprocess(picture, side, crop=self.crop).tobytes() for side in self._sides)
+        write_whole(self._entry(photo), content, durable=False)

@@ -13,19 +13,21 @@ from edgebean.runtime.faults import Fault
 NOT_A_VIDEO = "it is not a video that can be decoded; check it in a player"
 
 
-def read_video(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Each upright BGR frame, named by its time as in `clip.mp4#t=1.200`."""
+def read_video(path: Path, seconds_apart: float = 0) -> Iterator[tuple[str, np.ndarray]]:
+    """Upright BGR frames, each named by its time as in `clip.mp4#t=1.200`."""
     try:
         video = VideoFile(str(path))
     except Fault:
         raise UnreadablePhoto(path, NOT_A_VIDEO) from None
-    return _frames(video, path)
+    return _frames(video, path, seconds_apart)
 
 
-def _frames(video: VideoFile, path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    moment = None
+def _frames(video: VideoFile, path: Path, seconds_apart: float) -> Iterator[tuple[str, np.ndarray]]:
+    last = None
     with closing(video):
         for moment, picture in iter(video.read, None):
-            yield f"{path}#t={moment:.3f}", picture
-    if moment is None:
+            if last is None or abs(moment - last) >= seconds_apart:
+                last = moment
+                yield f"{path}#t={moment:.3f}", picture
+    if last is None:
         raise UnreadablePhoto(path, NOT_A_VIDEO)
