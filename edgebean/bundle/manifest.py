@@ -100,12 +100,17 @@ class Graph(Record):
     file: FileName
     model: str
     precision: Literal["int8", "fp16"]
+    # On a phone.
+    provider: Literal["cpu", "nnapi", "qnn"] | None = None
 
 
 class Target(Record):
     profile: dict[str, Any]
     # The first is the one that `evaluate` and `predict` use.
     graphs: list[Graph] = Field(min_length=1)
+    # What Qualcomm's compiler and simulator found, and why a provider has no graph.
+    simulation: dict[str, Any] | None = None
+    left_out: dict[str, str] = {}
 
 
 class Manifest(Record):
@@ -122,6 +127,8 @@ class Manifest(Record):
     targets: dict[str, Target] = {}
     figures: dict[str, dict[str, Any]] = {}
     trust: dict[str, Trust] = {}
+    # What the validation photos say would make the model more accurate.
+    advice: str | None = None
     files: dict[FileName, str] = {}
 
     def trust_of(self, model: str) -> Trust:

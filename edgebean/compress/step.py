@@ -27,9 +27,10 @@ from edgebean.compress.schemes import SCHEMES
 from edgebean.compress.trust import fit_trust
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.data.folders import Photo
-from edgebean.train.loop import Stage, fit
+from edgebean.train.loop import fit
 from edgebean.train.network import Network, serialize
 from edgebean.train.recipe import Recipe
+from edgebean.train.trainer import Stage
 
 log = logging.getLogger(__name__)
 

@@ -19,11 +19,16 @@ QAT_VIEWS = 4_000
 # These are chosen for one backbone. With another, they go back to values that suit any.
 BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate", "width", "patch")
 REJECT_NAMES = r"unrelated|(not?|non)[ _-]?(a[ _-]?)?lea(f|ves)"
+# timm would read a prefix such as `hf-hub:` as a place to fetch from, and a bundle may come from a stranger.
+TIMM_NAME = r"^[\w.-]+$"
+
+Augmentation = Literal[
+    "crop", "zoom", "rotate", "turns", "mirror", "flip", "perspective", "elastic", "light", "colour", "blur"
+]
 
 
 class Recipe(Settings):
-    # timm would read a prefix such as `hf-hub:` as a place to fetch from, and a bundle may come from a stranger.
-    backbone: str = Field(pattern=r"^[\w.-]+$")
+    backbone: str = Field(pattern=TIMM_NAME)
     stages: int = Field(0, ge=0)
     head_width: int = Field(256, ge=8, le=4096)
     size: int = Field(224, ge=32, le=1024)
@@ -33,21 +38,31 @@ class Recipe(Settings):
     dropout: float = Field(0, ge=0, lt=1)
     activation: Literal["keep", "relu"] = "keep"
     reject_class: str | None = None
+    teacher: str | None = Field(None, pattern=TIMM_NAME)
 
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int | None = Field(None, ge=1)
     patience: int = Field(15, ge=1)
     batch_size: int = Field(16, ge=2)
+    micro_batch: int | None = Field(None, ge=2)
+    mixed_precision: bool = True
     learning_rate: float = Field(3e-4, gt=0)
+    schedule: Literal["cosine", "one-cycle", "constant"] = "cosine"
+    average: bool = True
+    keep_by: Literal["robust loss", "loss"] = "robust loss"
     weight_decay: float = Field(0.05, ge=0)
     label_smoothing: float = Field(0.05, ge=0, lt=1)
     smallest_crop: float = Field(0.7, ge=0.1, le=1)
     light: float = Field(0.2, ge=0, le=1)
     # The share of views that get low light, sensor noise, defocus or a shadow.
     field: float = Field(0, ge=0, le=1)
-    augment: tuple[str, ...] = ("crop", "turns", "mirror", "flip", "light")
+    augment: tuple[Augmentation, ...] = ("crop", "turns", "mirror", "flip", "light")
 
-    attack: Literal["n-fgsm", "none"] = "n-fgsm"
+    attack: Literal["n-fgsm", "fgsm", "pgd", "inner-fgsm", "none"] = "n-fgsm"
+    attack_steps: int = Field(3, ge=1, le=100)
+    attack_ramp: float = Field(0.3, ge=0, lt=1)
+    clean_share: float = Field(0, ge=0, lt=1)
+    reliability: bool = False
     epsilon: float = Field(2 / 255, gt=0, le=0.25)
     noise: float = Field(1, ge=0, le=4)
 
@@ -62,6 +77,17 @@ class Recipe(Settings):
             return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
         except (ValueError, ZeroDivisionError):
             raise ValueError('write it as 0.008 or "2/255"') from None
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _read_list(cls, value: object) -> object:
+        return re.findall(r"\w+", value) if isinstance(value, str) else value
+
+    @field_validator("teacher", "micro_batch", "patch", "epochs", "qat_epochs", mode="before")
+    @classmethod
+    def _read_none(cls, value: object) -> object:
+        """TOML has no null with which to undo an earlier layer's value."""
+        return None if value == "none" else value
 
     def reject_label(self, labels: Sequence[str]) -> str | None:
         """The class of photos that show no leaf, if there is one."""
@@ -85,11 +111,21 @@ def load_recipe(recipe: str | Path | None, options: Mapping[str, Any], base: Map
     values = dict(base or read_toml(RECIPES / "default.toml"))
     layers: list[tuple[object, Mapping[str, Any]]] = [("The options", options)]
     if recipe is not None:
-        path = locate(recipe, RECIPES, "recipe")
-        layers.insert(0, (path, read_toml(path)))
+        layers[:0] = _files_of(locate(recipe, RECIPES, "recipe"))
     for source, layer in layers:
         if layer.get("backbone", values["backbone"]) != values["backbone"]:
             values = {key: value for key, value in values.items() if key not in BACKBONE_KEYS}
         values.update(layer)
         result = validate(Recipe, values, source)
     return result
+
+
+def _files_of(path: Path) -> list[tuple[object, Mapping[str, Any]]]:
+    """A recipe file's keys, after those of the shipped recipe that it `extends`."""
+    values = read_toml(path)
+    if "extends" not in values:
+        return [(path, values)]
+    parent, shipped = values.pop("extends"), sorted(file.stem for file in RECIPES.glob("*.toml"))
+    if parent not in shipped:
+        raise InputError(f'{path} extends "{parent}". It can extend one of: {", ".join(shipped)}.')
+    return [*_files_of(RECIPES / f"{parent}.toml"), (path, values)]

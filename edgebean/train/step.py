@@ -11,22 +11,22 @@ from edgebean.bundle.manifest import FLOAT, PHOTOS, History, Manifest, Preproces
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft
 from edgebean.data.dataset import Dataset
+from edgebean.data.folders import SPLITS
 from edgebean.errors import InputError
-from edgebean.train.loop import Stage, fit
+from edgebean.train.loop import fit
 from edgebean.train.network import Network, create_network, recipe_of, serialize
 from edgebean.train.recipe import Recipe
+from edgebean.train.teacher import lessons_for
+from edgebean.train.trainer import Stage
 
-ATTACK_RAMP = 0.3
 LIBRARIES = ("edgebean", "torch", "timm", "nncf", "onnx", "onnxruntime", "numpy", "pillow")
 
 
-def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | None = None) -> None:
+def train_float(
+    draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | None = None, teacher: Bundle | None = None
+) -> None:
     """`start` is an earlier bundle whose weights this one begins from."""
-    network, history = train_network(dataset, recipe, draft.work, start)
-    ledger = Ledger(splits={})
-    if start:
-        # What shaped the earlier weights has shaped these too, even if it has left the data.
-        ledger.splits = Ledger.of(start).splits
+    network, history = train_network(dataset, recipe, draft.work, start, teacher)
     draft.restart(
         Manifest(
             labels=dataset.labels,
@@ -38,27 +38,37 @@ def train_float(draft: Draft, dataset: Dataset, recipe: Recipe, start: Bundle | 
         )
     )
     draft.write(weights_file(FLOAT), serialize(network))
-    ledger.splits.update(dataset.splits_by_key())
-    draft.write(PHOTOS, ledger.to_bytes())
+    draft.write(PHOTOS, Ledger(splits=inherited_splits(start, teacher) | dataset.splits_by_key()).to_bytes())
+
+
+def inherited_splits(*bundles: Bundle | None) -> dict[str, str]:
+    """What shaped the starting weights or a teacher has shaped the new model too, even if it has left the data."""
+    pairs = [pair for bundle in bundles if bundle for pair in Ledger.of(bundle).splits.items()]
+    # Where they differ, a photo that either trained on is a training photo.
+    return dict(sorted(pairs, key=lambda pair: -SPLITS.index(pair[1])))
 
 
 def train_network(
-    dataset: Dataset, recipe: Recipe, checkpoints: Path, start: Bundle | None = None
+    dataset: Dataset, recipe: Recipe, checkpoints: Path, start: Bundle | None = None, teacher: Bundle | None = None
 ) -> tuple[Network, History]:
     """Train on the `train` split, with `val` choosing the epoch. It resumes from its own checkpoint."""
+    recipe.reject_label(dataset.labels)
     torch.manual_seed(recipe.seed)
     network = create_network(recipe, len(dataset.labels), pretrained=recipe.pretrained and start is None)
     if start:
         _inherit(network, dataset.labels, recipe, start)
     epochs = recipe.train_epochs(len(dataset.split("train")))
-    stage = Stage("train", epochs, recipe.learning_rate, recipe.noise, attack_ramp=ATTACK_RAMP)
+    lessons = lessons_for(dataset, recipe, teacher)
+    stage = Stage(
+        "train", epochs, recipe.learning_rate, recipe.noise, recipe.clean_share, recipe.attack_ramp, lessons=lessons
+    )
     return network, fit(network, dataset, recipe, stage, checkpoints)
 
 
 def _inherit(network: Network, labels: list[str], recipe: Recipe, start: Bundle) -> None:
     """Take over the earlier weights. The classifier's rows follow their labels, and a new class starts fresh."""
     earlier_recipe = recipe_of(start)
-    for key in ("backbone", "stages", "head_width"):
+    for key in ("backbone", "stages", "head_width", "width", "patch"):
         if (earlier_value := getattr(earlier_recipe, key)) != getattr(recipe, key):
             raise InputError(f"{start.path} has {key} = {earlier_value}. Keep that value, or leave out --from.")
     earlier = safetensors.torch.load(start.read(weights_file(FLOAT)))

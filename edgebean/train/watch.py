@@ -25,7 +25,8 @@ class Watch:
         photos = across_classes(dataset.split("val"), CLEAN_PHOTOS)
         self._pixels = torch.from_numpy(dataset.pixels.inputs(photos))
         self._classes = torch.from_numpy(dataset.classes_of(photos))
-        self._attacked = 0 if recipe.attack == "none" else max(ATTACKED_PHOTOS, 2 * len(dataset.labels))
+        robust = recipe.attack != "none" and recipe.keep_by == "robust loss"
+        self._attacked = max(ATTACKED_PHOTOS, 2 * len(dataset.labels)) if robust else 0
         self._recipe = recipe
         self._device = device
 
@@ -44,7 +45,7 @@ class Watch:
     @torch.no_grad()
     def _score(self, network: nn.Module, count: int, attack: bool) -> tuple[float, float]:
         outputs: list[Tensor] = []
-        truth, size = self._classes[:count], self._recipe.batch_size
+        truth, size = self._classes[:count], self._recipe.micro_batch or self._recipe.batch_size
         for pixels, classes in zip(self._pixels[:count].split(size), truth.split(size), strict=True):
             batch = as_batch(pixels, self._device)
             if attack:
