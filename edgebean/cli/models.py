@@ -16,11 +16,14 @@ from edgebean.cli import render
 from edgebean.cli.app import BundlePath, Json, Skip, app
 from edgebean.errors import InputError, QualityError
 
-Data = Annotated[list[Path], Argument(help="Folders of class folders, with or without train/val/test above them.")]
+Data = Annotated[list[Path], Argument(help="Folders of class folders, zips of them, or CSV files of paths and labels.")]
 Out = Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
 Targets = Annotated[list[str] | None, Option("--target", help="A name from `edgebean targets`, or a profile file.")]
 RecipeName = Annotated[str | None, Option(help="A recipe's name, or a TOML file.")]
 From = Annotated[Path | None, Option("--from", help="Start from this bundle's weights, and keep its splits.")]
+Teacher = Annotated[str | None, Option(help="Learn from this bundle, or from this pretrained timm backbone.")]
+Unlabelled = Annotated[list[Path] | None, Option(help="Photos or videos with no labels, for the teacher to label.")]
+Unrelated = Annotated[Path | None, Option(help='Photos with no leaf, which become the class "unrelated".')]
 Seed = Annotated[int | None, Option(help="Decides the splits that are made, and all of training.")]
 Backbone = Annotated[str | None, Option(help="Any timm model.")]
 Stages = Annotated[int | None, Option(help="Cut the backbone after this many stages; 0 keeps it whole.")]
@@ -40,6 +43,9 @@ def build(
     target: Targets = None,
     recipe: RecipeName = None,
     start_from: From = None,
+    teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
+    unrelated: Unrelated = None,
     seed: Seed = None,
     backbone: Backbone = None,
     stages: Stages = None,
@@ -71,6 +77,9 @@ def build(
             targets=target or (),
             recipe=recipe,
             start_from=start_from,
+            teacher=teacher,
+            unlabelled=unlabelled or (),
+            unrelated=unrelated,
             frames=frames,
             ptq=ptq,
             skip_unreadable=skip_unreadable,
@@ -89,6 +98,9 @@ def train(
     out: Out,
     recipe: RecipeName = None,
     start_from: From = None,
+    teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
+    unrelated: Unrelated = None,
     seed: Seed = None,
     backbone: Backbone = None,
     stages: Stages = None,
@@ -101,7 +113,17 @@ def train(
     """Train a float model against an adversary."""
     options = _overrides(settings, seed=seed, backbone=backbone, stages=stages, size=size, epochs=epochs)
     with _resumable():
-        bundle = api.train(data, out, recipe=recipe, start_from=start_from, skip_unreadable=skip_unreadable, **options)
+        bundle = api.train(
+            data,
+            out,
+            recipe=recipe,
+            start_from=start_from,
+            teacher=teacher,
+            unlabelled=unlabelled or (),
+            unrelated=unrelated,
+            skip_unreadable=skip_unreadable,
+            **options,
+        )
     print(bundle.manifest.model_dump_json() if as_json else f"Trained {out}. Next: edgebean compress")
 
 
@@ -110,6 +132,9 @@ def compress(
     bundle: BundlePath,
     data: Data,
     target: Targets = None,
+    teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
+    unrelated: Unrelated = None,
     qat_epochs: QatEpochs = None,
     calibration: Calibration = None,
     frames: Frames = None,
@@ -122,7 +147,16 @@ def compress(
     options = _overrides(settings, qat_epochs=qat_epochs, calibration=calibration)
     with _resumable():
         done = api.compress(
-            bundle, data, targets=target or (), frames=frames, ptq=ptq, skip_unreadable=skip_unreadable, **options
+            bundle,
+            data,
+            targets=target or (),
+            teacher=teacher,
+            unlabelled=unlabelled or (),
+            unrelated=unrelated,
+            frames=frames,
+            ptq=ptq,
+            skip_unreadable=skip_unreadable,
+            **options,
         )
     print(done.manifest.model_dump_json() if as_json else f"Compressed {bundle}. Next: edgebean compile")
 

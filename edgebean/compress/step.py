@@ -17,7 +17,7 @@ from edgebean.bundle.manifest import (
     reference_file,
     weights_file,
 )
-from edgebean.bundle.reading import host_runner
+from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.bundle.writing import Draft
 from edgebean.compress.export import export
 from edgebean.compress.presets import Preset, load_preset
@@ -30,6 +30,8 @@ from edgebean.data.folders import Photo
 from edgebean.train.loop import fit
 from edgebean.train.network import Network, serialize
 from edgebean.train.recipe import Recipe
+from edgebean.train.step import inherited_splits
+from edgebean.train.teacher import lessons_for
 from edgebean.train.trainer import Stage
 
 log = logging.getLogger(__name__)
@@ -40,9 +42,16 @@ CLEAN_SHARE = 0.5
 
 
 def compress_scheme(
-    draft: Draft, dataset: Dataset, recipe: Recipe, scheme: str, *, ptq: bool = False, frames: Sequence[Photo] = ()
+    draft: Draft,
+    dataset: Dataset,
+    recipe: Recipe,
+    scheme: str,
+    *,
+    ptq: bool = False,
+    frames: Sequence[Photo] = (),
+    tutor: Bundle | None = None,
 ) -> None:
-    """`frames` are cached camera frames to calibrate on, beside the training photos."""
+    """`frames` are cached camera frames to calibrate on, beside the training photos. `tutor` is a larger teacher."""
     preset = load_preset(recipe.calibration)
     teacher = load_model(draft, FLOAT)
     proof_photos = across_classes(dataset.split("val"), PROOF_PHOTOS)
@@ -64,7 +73,15 @@ def compress_scheme(
         draft.write(graph_file(calibrated(scheme)), export(network, draft.manifest))
         epochs = recipe.fine_tune_epochs(len(dataset.split("train")))
         # Float training sees attacked photos only. Clean ones and less noise now win back some of what that costs.
-        stage = Stage(f"{scheme}-qat", epochs, recipe.qat_learning_rate, recipe.noise / 2, CLEAN_SHARE, teacher=teacher)
+        stage = Stage(
+            f"{scheme}-qat",
+            epochs,
+            recipe.qat_learning_rate,
+            recipe.noise / 2,
+            CLEAN_SHARE,
+            teacher=teacher,
+            lessons=lessons_for(dataset, recipe, tutor),
+        )
         history = fit(network, dataset, recipe, stage, draft.work)
     draft.write(weights_file(scheme), serialize(network))
     agreement = _store_proven_graph(draft, scheme, network, *proof, reject_label)
@@ -75,7 +92,7 @@ def compress_scheme(
 
     ledger = Ledger.of(draft)
     ledger.calibration[scheme] = [frame.digest for frame in chosen_frames]
-    ledger.splits = dataset.splits_by_key() | ledger.splits
+    ledger.splits = dataset.splits_by_key() | inherited_splits(draft, tutor)
     draft.write(PHOTOS, ledger.to_bytes())
 
 

@@ -13,6 +13,7 @@ from edgebean.bundle.writing import Draft
 from edgebean.data.dataset import Dataset
 from edgebean.data.folders import SPLITS
 from edgebean.errors import InputError
+from edgebean.train.advice import advise
 from edgebean.train.loop import fit
 from edgebean.train.network import Network, create_network, recipe_of, serialize
 from edgebean.train.recipe import Recipe
@@ -35,6 +36,8 @@ def train_float(
             data=dataset.summary(),
             libraries={name: version(name) for name in LIBRARIES},
             training=history,
+            # Starting from a bundle needs no pretrained weights, and fixes the shape.
+            advice=None if start else advise(dataset, recipe, history),
         )
     )
     draft.write(weights_file(FLOAT), serialize(network))
@@ -68,7 +71,7 @@ def train_network(
 def _inherit(network: Network, labels: list[str], recipe: Recipe, start: Bundle) -> None:
     """Take over the earlier weights. The classifier's rows follow their labels, and a new class starts fresh."""
     earlier_recipe = recipe_of(start)
-    for key in ("backbone", "stages", "head_width", "width", "patch"):
+    for key in ("backbone", "stages", "head_width", "width", "patch", "activation"):
         if (earlier_value := getattr(earlier_recipe, key)) != getattr(recipe, key):
             raise InputError(f"{start.path} has {key} = {earlier_value}. Keep that value, or leave out --from.")
     earlier = safetensors.torch.load(start.read(weights_file(FLOAT)))

@@ -1,12 +1,12 @@
 """`build`, and each of its steps alone."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import REPORT
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft, edit
@@ -23,9 +23,9 @@ from edgebean.evaluate.results import Evaluation
 from edgebean.evaluate.step import Evaluator
 from edgebean.profiles import CPU, Profile, load_profile, profiles_for
 from edgebean.runtime.files import write_whole
-from edgebean.train.network import recipe_of
-from edgebean.train.recipe import Recipe, load_recipe
-from edgebean.train.step import train_float
+from edgebean.train.loop import lead_or_follow
+from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
+from edgebean.train.step import inherited_splits, train_float
 from edgebean.workflows.evaluating import DEFAULT_EPSILON, record
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,16 @@ log = logging.getLogger(__name__)
 Place = str | Path
 
 TURN_SECONDS = 900
-COMPRESS_KEYS = ("calibration", "qat_epochs", "qat_learning_rate", "batch_size", "attack", "epsilon")
+COMPRESS_KEYS = (
+    "calibration",
+    "qat_epochs",
+    "qat_learning_rate",
+    "batch_size",
+    "micro_batch",
+    "attack",
+    "epsilon",
+    "teacher",
+)
 
 
 def build(
@@ -43,6 +52,9 @@ def build(
     targets: Sequence[Place] = (),
     recipe: Place | None = None,
     start_from: Place | None = None,
+    teacher: Place | None = None,
+    unlabelled: Sequence[Place] = (),
+    unrelated: Place | None = None,
     frames: Place | None = None,
     ptq: bool = False,
     skip_unreadable: bool = False,
@@ -50,12 +62,14 @@ def build(
 ) -> list[Evaluation]:
     """Train, compress, compile and evaluate. `options` override the recipe's keys. `cpu` is first in the result."""
     profiles = profiles_for(targets)
+    lead_or_follow()
+    tutor, options = _teacher(teacher, options)
     start, settings = _starting_point(start_from, out, recipe, options)
     with edit(out, create=True) as draft:
-        dataset = _training_data(data, settings, start, skip_unreadable)
+        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
         calibration_frames = _frames(frames, dataset, skip_unreadable)
-        train_float(draft, dataset, settings, start)
-        _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames)
+        train_float(draft, dataset, settings, start, tutor)
+        _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames, tutor)
         for profile in profiles:
             compile_target(draft, profile)
         evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos", DEFAULT_EPSILON)
@@ -68,6 +82,7 @@ def build(
                 "\n".join(["The INT8 model is clearly worse than the float one, so it was not kept.", *reasons])
                 + f"\n{cure}. The report is {draft.work / REPORT}."
             )
+    _give_advice(draft)
     return evaluations
 
 
@@ -77,13 +92,20 @@ def train(
     *,
     recipe: Place | None = None,
     start_from: Place | None = None,
+    teacher: Place | None = None,
+    unlabelled: Sequence[Place] = (),
+    unrelated: Place | None = None,
     skip_unreadable: bool = False,
     **options: Any,
 ) -> Bundle:
     """Train a float model. `options` override the recipe's keys. The same call resumes after a kill."""
+    lead_or_follow()
+    tutor, options = _teacher(teacher, options)
     start, settings = _starting_point(start_from, out, recipe, options)
     with edit(out, create=True) as draft:
-        train_float(draft, _training_data(data, settings, start, skip_unreadable), settings, start)
+        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
+        train_float(draft, dataset, settings, start, tutor)
+    _give_advice(draft)
     return Bundle(out)
 
 
@@ -92,6 +114,9 @@ def compress(
     data: Place | Sequence[Place],
     *,
     targets: Sequence[Place] = (),
+    teacher: Place | None = None,
+    unlabelled: Sequence[Place] = (),
+    unrelated: Place | None = None,
     frames: Place | None = None,
     ptq: bool = False,
     skip_unreadable: bool = False,
@@ -99,6 +124,8 @@ def compress(
 ) -> Bundle:
     """Quantize once for each scheme that the targets need. `ptq` calibrates only."""
     profiles = profiles_for(targets)
+    lead_or_follow()
+    tutor, options = _teacher(teacher, options)
     with edit(bundle) as draft:
         if targets and CPU in draft.manifest.schemes and CPU not in targets:
             # Adding a target leaves the CPU model, and its figures, as they are.
@@ -106,16 +133,9 @@ def compress(
         settings = load_recipe(None, options, base=draft.manifest.recipe)
         if fixed := sorted(set(options) - set(COMPRESS_KEYS)):
             raise InputError(f"`compress` cannot change {fixed[0]}; train again. It takes {', '.join(COMPRESS_KEYS)}.")
-        dataset = load_dataset(
-            _paths(data),
-            settings.size,
-            recipe_of(draft).seed,
-            earlier=Ledger.of(draft).splits,
-            labels=draft.manifest.labels,
-            crop=draft.manifest.preprocessing.crop,
-            skip_unreadable=skip_unreadable,
-        )
-        _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable))
+        labels = draft.manifest.labels
+        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, draft, tutor, labels)
+        _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable), tutor)
     return Bundle(bundle)
 
 
@@ -150,11 +170,36 @@ def _starting_point(
     return start, settings
 
 
-def _training_data(
-    data: Place | Sequence[Place], recipe: Recipe, start: Bundle | None, skip_unreadable: bool
+def _teacher(teacher: Place | None, options: dict[str, Any]) -> tuple[Bundle | None, dict[str, Any]]:
+    """A timm name joins the recipe. A bundle does not, since a manifest never names a file outside itself."""
+    if teacher is None:
+        return None, options
+    if isinstance(teacher, str) and not Path(teacher).exists() and re.fullmatch(TIMM_NAME, teacher):
+        return None, options | {"teacher": teacher}
+    return Bundle(teacher), options | {"teacher": None}
+
+
+def _photos(
+    data: Place | Sequence[Place],
+    unlabelled: Sequence[Place],
+    unrelated: Place | None,
+    skip_unreadable: bool,
+    recipe: Recipe,
+    start: Bundle | None,
+    teacher: Bundle | None,
+    labels: Sequence[str] | None = None,
 ) -> Dataset:
-    earlier = Ledger.of(start).splits if start else None
-    return load_dataset(_paths(data), recipe.size, recipe.seed, earlier=earlier, skip_unreadable=skip_unreadable)
+    return load_dataset(
+        _paths(data),
+        recipe.size,
+        recipe.seed,
+        earlier=inherited_splits(start, teacher),
+        labels=labels,
+        crop=start.manifest.preprocessing.crop if start else None,
+        unlabelled=_paths(unlabelled),
+        unrelated=None if unrelated is None else Path(unrelated),
+        skip_unreadable=skip_unreadable,
+    )
 
 
 def _paths(data: Place | Sequence[Place]) -> list[Path]:
@@ -172,11 +217,22 @@ def _frames(folder: Place | None, dataset: Dataset, skip_unreadable: bool) -> li
     raise InputError(f"{folder} has no frames to calibrate on. Take some with `edgebean capture`.")
 
 
+def _give_advice(bundle: Bundle) -> None:
+    if bundle.manifest.advice:
+        log.warning("%s", bundle.manifest.advice)
+
+
 def _compress_for(
-    profiles: Iterable[Profile], draft: Draft, dataset: Dataset, recipe: Recipe, ptq: bool, frames: Sequence[Photo]
+    profiles: Iterable[Profile],
+    draft: Draft,
+    dataset: Dataset,
+    recipe: Recipe,
+    ptq: bool,
+    frames: Sequence[Photo],
+    teacher: Bundle | None,
 ) -> None:
     for scheme in dict.fromkeys(profile.scheme for profile in profiles if profile.scheme):
-        compress_scheme(draft, dataset, recipe, scheme, ptq=ptq, frames=frames)
+        compress_scheme(draft, dataset, recipe, scheme, ptq=ptq, frames=frames, tutor=teacher)
 
 
 def _as_on_device(session: Session, profile: Profile) -> Profile:
