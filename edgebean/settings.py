@@ -1,13 +1,17 @@
-"""TOML files that users write: recipes, calibration presets, target profiles and limits."""
+"""Text files that users write, such as recipes, calibration presets, target profiles and limits."""
 
+import logging
 import tomllib
 from collections.abc import Iterable, Mapping
+from json import detect_encoding
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edgebean.errors import InputError, closest
+
+log = logging.getLogger(__name__)
 
 
 class Settings(BaseModel):
@@ -37,12 +41,16 @@ def locate(name_or_path: str | Path, presets: Path, kind: str) -> Path:
 
 
 def read_text(path: Path) -> str:
+    """UTF-8 or UTF-16, or else what Excel and Notepad save in Western Europe and the Americas."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes()
+        text = content.decode(detect_encoding(content))
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        log.warning("%s is not UTF-8, so it is read as Windows-1252. If accents look wrong, save it as UTF-8.", path)
+        text = content.decode("cp1252", errors="replace")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

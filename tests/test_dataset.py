@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -9,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 
-from edgebean.data import pixels
+from edgebean.data import duplicates, pixels
 from edgebean.data.dataset import load_dataset
 from edgebean.data.decode import read_photo
 from edgebean.data.duplicates import near_duplicate_groups
-from edgebean.data.folders import Photo
+from edgebean.data.folders import Photo, scan
+from edgebean.data.groups import fair_test
 from edgebean.data.splits import split_class
+from edgebean.data.synthetic import draw_leaf
 from edgebean.errors import InputError
 from edgebean.runtime.preprocess import preprocess
 from tests.helpers import slideshow
@@ -135,6 +138,7 @@ def test_each_photo_is_decoded_once_and_cached_as_predict_sees_it(own_leaves, mo
         (lambda root: shutil.rmtree(root / "valid/rust"), 'lacks the class "rust"'),
         (lambda root: (root / "Train/rust/page.jpg").write_text("<html>"), r"page\.jpg: it is not a photo"),
         (lambda root: shutil.copytree(root / "Train/rust", root / "extra"), "beside them photos in extra"),
+        (lambda root: (root / "Train/rust/gone.jpg").symlink_to("nowhere"), r"gone\.jpg: No such file"),
     ],
 )
 def test_bad_data_is_named(presplit, spoil, message):
@@ -189,3 +193,122 @@ def test_unlabelled_frames_join_unless_they_are_like_a_held_out_photo(presplit, 
     assert dataset.pixels.inputs(dataset.unlabelled).shape == (19, 64, 64, 3)
     assert {dataset.splits_by_key()[frame.digest] for frame in dataset.unlabelled} == {"train"}
     assert dataset.summary().fingerprint != load(presplit).summary().fingerprint
+
+
+def test_nested_wrappers_sub_folders_and_links_hold_the_same_data(presplit, tmp_path):
+    expected = splits(load(presplit))
+    (presplit / "Train/rust").rename(tmp_path / "elsewhere")
+    (presplit / "Train/rust").mkdir()
+    (presplit / "Train/rust/plot 1").symlink_to(tmp_path / "elsewhere")
+    (presplit / "valid").rename(tmp_path / "validation")
+    (presplit / "validation").mkdir()
+    (tmp_path / "validation").rename(presplit / "validation/validation")
+    (tmp_path / "download/beans").mkdir(parents=True)
+    presplit.rename(tmp_path / "download/beans/beans")
+    assert splits(load(tmp_path / "download")) == expected
+
+
+def test_classes_match_by_name_when_the_test_split_lacks_one(presplit):
+    numbers = {"angular_spot": "1", "healthy": "2", "rust": "10"}
+    for folder in list(presplit.glob("*/*")):
+        folder.rename(folder.with_name(numbers[folder.name]))
+    shutil.rmtree(presplit / "testing/1")
+    dataset = load(presplit)
+    test = dataset.split("test")
+    assert Counter(photo.label for photo in test) == {"2": 2, "10": 2}
+    assert [dataset.labels[number] for number in dataset.classes_of(test)] == [photo.path.parent.name for photo in test]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_photo_saved_again_under_another_label_never_crosses_a_split(own_leaves, seed, caplog):
+    for number, photo in enumerate(sorted((own_leaves / "rust").iterdir())[:5]):
+        ImageOps.mirror(Image.open(photo)).save(own_leaves / f"healthy/{photo.name}-again.jpg", quality=70 + number)
+    sides = {photo.path.name: photo.split for photo in load(own_leaves, seed=seed).photos if photo.label == "rust"}
+    again = [photo for photo in load(own_leaves, seed=seed).photos if "again" in photo.path.name]
+    assert again
+    assert all(sides.get(photo.path.name.removesuffix("-again.jpg"), photo.split) == photo.split for photo in again)
+    assert "under two labels" in caplog.text
+
+
+def draw_burst(folder, count, seed):
+    """One leaf from a hand that shifts by up to 5% and turns by up to 3 degrees."""
+    random = np.random.default_rng(seed)
+    leaf = draw_leaf("rust", random, 200)
+    for number in range(count):
+        warp = cv2.getRotationMatrix2D((100, 100), random.uniform(-3, 3), 1.2)
+        warp[:, 2] += random.uniform(-10, 10, 2)
+        Image.fromarray(cv2.warpAffine(leaf, warp, (200, 200))).save(folder / f"burst{seed}_{number}.jpg")
+
+
+def test_a_burst_stays_on_one_side_and_counts_once_in_a_figure(presplit):
+    draw_burst(presplit / "testing/rust", 12, seed=1)
+    for photo in sorted(presplit.glob("testing/rust/burst*"))[:4]:
+        photo.rename(presplit / "Train/rust" / photo.name)
+    draw_burst(presplit / "Train/rust", 5, seed=2)
+    dataset = load(presplit)
+    bursts = Counter((photo.path.name[:6], photo.split) for photo in dataset.photos if "burst" in photo.path.name)
+    assert bursts == {("burst1", "test"): 1, ("burst2", "train"): 5}
+    assert list(dataset.twins.values()) == ["test"] * 11
+
+    everything = dataset.pixels.add(scan(presplit).photos)
+    fair = fair_test(everything, dataset.pixels, lambda photo: photo.path.name == "burst2_0.jpg")
+    assert Counter(photo.path.name[:6] for photo in fair) == {"synthe": 30, "burst1": 1}
+
+
+def test_a_hundred_classes_of_five_photos_and_one_fifty_times_as_large(tmp_path):
+    for number in range(100):
+        draw_noise(tmp_path / str(number), 5 if number else 250)
+    counts = load_dataset([tmp_path], 16, 0).summary().counts
+    for split, small, large in ("train", 3, 174), ("val", 1, 38), ("test", 1, 38):
+        assert counts[split] == {str(number): small if number else large for number in range(100)}
+
+
+def test_the_search_finds_copies_in_every_turn_when_it_looks_in_a_few_cells_only(monkeypatch):
+    monkeypatch.setattr(duplicates, "PHOTOS_IN_CELL", 8)
+    monkeypatch.setattr(duplicates, "PHOTOS_AT_ONCE", 50)
+    noise = np.random.default_rng(0).integers(0, 256, (300, 12, 12, 3), np.uint8)
+    pictures = [cv2.resize(each, (64, 64)) for each in noise]
+    pictures += [np.rot90(pictures[turn][:, :: 1 if turn < 4 else -1], turn).copy() for turn in range(8)]
+    groups = near_duplicate_groups(len(pictures), pictures.__getitem__)
+    assert sorted(sorted(group) for group in groups if len(group) > 1) == [[turn, 300 + turn] for turn in range(8)]
+
+
+def test_a_zip_is_its_folder_even_after_its_unpacked_copy_loses_a_file(presplit, tmp_path):
+    for folder in list(presplit.glob("*/rust")):
+        folder.rename(folder.with_name("rouillé"))
+    (presplit / "SYNTHETIC.txt").touch()
+    archive = Path(shutil.make_archive(tmp_path / "data", "zip", tmp_path, "wrapper"))
+    with zipfile.ZipFile(archive, "a") as more:
+        more.writestr("__MACOSX/wrapper/Train/healthy/._x.jpg", "litter")
+    dataset = load(archive)
+    assert dataset.summary() == load(presplit).summary()
+    dataset.photos[0].path.unlink()
+    assert load(archive).summary() == dataset.summary()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("../escaped.jpg", b"x", "outside itself"),
+        ("a\\..\\..\\escaped.jpg", b"x", "outside itself"),
+        ("{tmp}/escaped.jpg", b"x", "outside itself"),
+        ("labels.csv", b"path,label\n../../private.jpg,rust", "outside itself"),
+        ("rust/zeros.jpg", bytes(1_000_000), "past the limit"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_zip_stays_in_its_folder_and_within_its_size(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setenv("EDGEBEAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("edgebean.data.archives.ALWAYS_ALLOWED_BYTES", 1000)
+    with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name.format(tmp=tmp_path), content)
+    with pytest.raises(InputError, match=message):
+        scan(tmp_path / "data.zip")
+    assert not list(tmp_path.rglob("escaped.jpg"))
+
+
+def test_a_cut_off_zip_is_named(new_leaves, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "data", "zip", new_leaves))
+    archive.write_bytes(archive.read_bytes()[:-5000])
+    with pytest.raises(InputError, match=r"data\.zip is damaged or cut off"):
+        load(archive)

@@ -82,9 +82,9 @@ class Draft(Bundle):
                 self.discard_target(name)
 
     def discard_target(self, name: str) -> None:
-        if target := self.manifest.targets.pop(name, None):
-            for graph in target.graphs:
-                self.manifest.files.pop(graph.file, None)
+        if self.manifest.targets.pop(name, None):
+            for file in [file for file in self.manifest.files if file.startswith(f"{name}/")]:
+                del self.manifest.files[file]
         if self.manifest.figures.pop(name, None):
             self.manifest.files.pop(REPORT, None)
 

@@ -33,7 +33,7 @@ def checked_labels(folders: Sequence[Folder]) -> list[str]:
                 log.warning('The test split lacks the class "%s", so the figures will not cover it.', label)
     _require_one_spelling(labels)
     if len(labels) < 2:
-        raise InputError("A classifier needs at least two classes. Give a folder that holds one folder for each.")
+        raise InputError("A classifier needs at least two classes. Give a folder for each, or a CSV of labels.")
     return labels
 
 

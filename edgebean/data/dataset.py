@@ -3,18 +3,17 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from edgebean.bundle.manifest import DataSummary
 from edgebean.data.classes import checked_labels
-from edgebean.data.duplicates import near_duplicate_groups
 from edgebean.data.folders import SPLITS, Photo, one_class, photos_and_videos, require_known_labels, scan
+from edgebean.data.groups import find_scenes, joined, like_groups, without_copies, without_leaks
 from edgebean.data.pixels import PixelCache
 from edgebean.data.splits import split_class
 from edgebean.data.synthetic import is_synthetic
@@ -34,6 +33,8 @@ class Dataset:
     synthetic: bool
     # Frames with no label, for a teacher to label. None is like a validation or test photo.
     unlabelled: list[Photo] = field(default_factory=list)
+    # The hash of each near-duplicate that was left out, to the split of the photo that it is like.
+    twins: dict[str, str] = field(default_factory=dict)
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == name]
@@ -45,7 +46,7 @@ class Dataset:
     def splits_by_key(self) -> dict[str, str]:
         """Each photo's hash and each capture's name, to its split."""
         photos = self.unlabelled + self.photos
-        return {key: photo.split or "" for photo in photos for key in (photo.digest, photo.capture) if key}
+        return self.twins | {key: photo.split or "" for photo in photos for key in (photo.digest, photo.capture) if key}
 
     def summary(self) -> DataSummary:
         lines = sorted(f"{photo.digest} {photo.split} {photo.label}" for photo in self.photos + self.unlabelled)
@@ -88,20 +89,34 @@ def load_dataset(
 
     # A published test split stays as it is, even where it lacks a class.
     tested = {photo.label for part in (found, others) if any(each.split == "test" for each in part) for photo in part}
-    photos: list[Photo] = []
-    for label, members in group_by_label(usable).items():
-        missing = ["val"] * all(photo.split != "val" for photo in members) + ["test"] * (label not in tested)
-        photos += split_class(like_groups(members, pixels), missing, earlier or {}, seed)
-    kept = {photo.digest for photo in photos}
-    if leaks := [photo.path for photo in usable if photo.digest not in kept]:
-        log.warning("Left out, as near-duplicates of photos in another split:\n%s", listing(leaks, 5))
-    photos.sort(key=lambda photo: photo.digest)
+    photos, twins = _split(usable, pixels, tested, earlier or {}, seed)
     frames = _unlabelled_frames(unlabelled, photos, pixels, earlier or {}, skip_unreadable)
-    dataset = Dataset(list(labels), photos, pixels, any(map(is_synthetic, roots)), frames)
+    dataset = Dataset(list(labels), photos, pixels, any(map(is_synthetic, roots)), frames, twins)
     sizes = ", ".join(f"{len(dataset.split(split))} {split}" for split in SPLITS)
     sizes += f", {len(frames)} unlabelled" if frames else ""
     log.info("%d classes; %s%s", len(labels), sizes, " (synthetic)" if dataset.synthetic else "")
     return dataset
+
+
+def _split(
+    usable: Sequence[Photo], pixels: PixelCache, tested: Collection[str | None], earlier: Mapping[str, str], seed: int
+) -> tuple[list[Photo], dict[str, str]]:
+    """The photos with their splits, and `Dataset.twins`."""
+    scenes = find_scenes(usable, pixels)
+    photos: list[Photo] = []
+    for label, members in group_by_label(usable).items():
+        missing = ["val"] * all(photo.split != "val" for photo in members) + ["test"] * (label not in tested)
+        photos += split_class(joined(members, scenes), missing, earlier, seed)
+    photos = sorted(without_leaks(photos, scenes, earlier), key=lambda photo: photo.digest)
+    filled = {(photo.label, photo.split) for photo in photos}
+    for label in {photo.label for photo in usable}:
+        if not {(label, "train"), (label, "val")} <= filled:
+            raise InputError(f'The class "{label}" has too few photos that no other class has too. Check its labels.')
+    kept = {photo.digest for photo in photos}
+    if left_out := [photo for photo in usable if photo.digest not in kept]:
+        log.warning("Left out, as they are like a photo that is held out:\n%s", listing((p.path for p in left_out), 5))
+    sides = {scenes[photo.digest]: photo.split for photo in photos}
+    return photos, {photo.digest: side for photo in left_out if (side := sides.get(scenes[photo.digest]))}
 
 
 def _unlabelled_frames(
@@ -133,28 +148,12 @@ def labelled(photos: Sequence[Photo], roots: Sequence[Path]) -> list[Photo]:
     found = [photo for photo in photos if photo.label is not None]
     where = ", ".join(map(str, roots))
     if not found:
-        raise InputError(f"{where} has no photos in class folders. Put each class's photos in a folder of its name.")
+        raise InputError(f"{where} has no labelled photos. Put each class's in a folder of its name, or give a CSV.")
     if len(found) > MOST_PHOTOS:
         raise InputError(f"{where} has {len(found):,} photos, and the limit is {MOST_PHOTOS:,}. Use a sample of them.")
     if loose := [photo.path for photo in photos if photo.label is None]:
-        log.warning("Left out, as they are in no class folder:\n%s", listing(loose, 5))
+        log.warning("Left out, as they have no class:\n%s", listing(loose, 5))
     return found
-
-
-def without_copies(photos: Sequence[Photo]) -> list[Photo]:
-    """One photo for each file content, the held-out one first, and none whose copies disagree on the label."""
-    copies: dict[str, list[Photo]] = defaultdict(list)
-    for photo in photos:
-        copies[photo.digest].append(photo)
-    disputed = [same for same in copies.values() if len({photo.label for photo in same}) > 1]
-    if disputed:
-        pairs = (" = ".join(str(photo.path) for photo in same) for same in disputed)
-        log.warning("Left out, as the same photo has two labels:\n%s", listing(pairs, 5))
-    for same in disputed:
-        del copies[same[0].digest]
-    if repeats := sum(len(same) - 1 for same in copies.values()):
-        log.warning("Left out %d exact copies of other photos.", repeats)
-    return [max(same, key=lambda photo: (None, *SPLITS).index(photo.split)) for same in copies.values()]
 
 
 def group_by_label(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
@@ -169,17 +168,3 @@ def across_classes(photos: Iterable[Photo], most: int) -> list[Photo]:
     """Up to `most` photos, taken from each class in turn."""
     in_turn = (photo for row in zip_longest(*group_by_label(photos).values()) for photo in row if photo)
     return list(islice(in_turn, most))
-
-
-def like_groups(photos: Sequence[Photo], pixels: PixelCache) -> list[list[Photo]]:
-    """Join near-duplicates, and the frames of one capture."""
-    groups = DisjointSet(range(len(photos)))
-    for alike in near_duplicate_groups(len(photos), lambda index: pixels.input(photos[index])):
-        first = min(alike)
-        for index in alike:
-            groups.merge(first, index)
-    first_frames: dict[str, int] = {}
-    for index, photo in enumerate(photos):
-        if photo.capture:
-            groups.merge(first_frames.setdefault(photo.capture, index), index)
-    return [[photos[index] for index in sorted(group)] for group in groups.subsets()]

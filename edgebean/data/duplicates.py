@@ -1,10 +1,12 @@
 """Find near-duplicates: a photo saved again, resized, turned, mirrored or brightened, or the next frame of a burst.
 
-A coarse signature proposes pairs. Each pair is then aligned and compared region by region, so that two leaves
-on the same backdrop, which differ in a few spots only, stay apart.
+A coarse signature proposes a few pairs for each photo. Each pair is then aligned and compared region by region, so
+that two leaves on the same backdrop, which differ in a few spots only, stay apart.
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -12,72 +14,130 @@ from scipy.cluster.hierarchy import DisjointSet
 
 SIDE = 64
 BANDS = 8
+TURNS = 8
 CANDIDATES = 3
 LEAST_SIGNATURE_MATCH = 0.7
+# Signatures fall into cells, and each is compared with the nearest cells only: with every photo, up to 4,096 of them.
+PHOTOS_IN_CELL, CELLS_SEARCHED = 512, 8
+PHOTOS_AT_ONCE = 512
+# The height of the phase correlation's peak, which is 1 for a pure shift.
+LEAST_PEAK = 0.3
 REGION = 4
 # In grey levels, after a gain and an offset for each colour.
 LARGEST_REGION_ERROR = 12.0
-ROWS_AT_ONCE = 256
+WINDOW = cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F)
+
+# A photo, the turn that brings it to an earlier one, and that earlier one.
+Pair = tuple[int, int, int]
 
 
 def near_duplicate_groups(count: int, picture: Callable[[int], np.ndarray]) -> list[set[int]]:
-    """Partition `range(count)`. `picture` gives each one's square RGB pixels."""
+    """Partition `range(count)`. `picture` gives each one's square RGB pixels, best in the order they were taken."""
+
+    @lru_cache(maxsize=4)
+    def thumbnail(index: int) -> np.ndarray:
+        return cv2.resize(picture(index), (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
+
     groups = DisjointSet(range(count))
-    signatures = np.stack([_signatures(_thumbnail(picture(index))) for index in range(count)])
-    for first, turn, second in _candidates(signatures):
-        if not groups.connected(first, second) and _same_scene(
-            _orient(_thumbnail(picture(first)), turn), _thumbnail(picture(second))
-        ):
+    signatures = np.fromiter((_signature(thumbnail(index)) for index in range(count)), (np.float32, BANDS**2), count)
+    # A hand moves between the frames of a burst by more than a signature bears, but they follow each other.
+    neighbours = ((index, 0, index - 1) for index in range(1, count))
+    for first, turn, second in chain(neighbours, _similar(signatures)):
+        if not groups.connected(first, second) and _same_scene(thumbnail(second), _turned(thumbnail(first), turn)):
             groups.merge(first, second)
     return groups.subsets()
 
 
-def _thumbnail(picture: np.ndarray) -> np.ndarray:
-    return cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
+def _turned(square: np.ndarray, turn: int) -> np.ndarray:
+    """The bits of `turn` mirror, flip and transpose, which makes every quarter turn and its mirror image."""
+    square = square[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+    return np.ascontiguousarray(square.swapaxes(0, 1) if turn & 4 else square)
 
 
-def _orient(square: np.ndarray, turn: int) -> np.ndarray:
-    return np.ascontiguousarray(np.rot90(square[:, ::-1] if turn >= 4 else square, turn % 4))
-
-
-def _signatures(thumbnail: np.ndarray) -> np.ndarray:
-    """A unit vector for each of the eight orientations."""
-    grey = cv2.cvtColor(thumbnail, cv2.COLOR_RGB2GRAY)
+def _signature(thumbnail: np.ndarray) -> np.ndarray:
+    """A unit vector of the picture's lowest frequencies."""
     # Weighting by frequency keeps the outline that every leaf shares from deciding alone.
     frequency = np.hypot(*np.indices((BANDS, BANDS), np.float32))
-    vectors = np.stack([(cv2.dct(_orient(grey, turn))[:BANDS, :BANDS] * frequency).ravel() for turn in range(8)])
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-3)
+    vector = (cv2.dct(_grey(thumbnail))[:BANDS, :BANDS] * frequency).ravel()
+    return vector / max(float(np.linalg.norm(vector)), 1e-3)
 
 
-def _candidates(signatures: np.ndarray) -> Iterator[tuple[int, int, int]]:
-    """Each photo's best matches among those before it, which is enough to chain a whole burst."""
-    upright = np.ascontiguousarray(signatures[:, 0])
-    for start in range(0, len(signatures), ROWS_AT_ONCE):
-        rows = signatures[start : start + ROWS_AT_ONCE]
-        for first, matches in enumerate(rows @ upright[: start + len(rows)].T, start):
-            turns, seconds = np.nonzero(matches[:, :first] > LEAST_SIGNATURE_MATCH)
-            for best in np.argsort(-matches[turns, seconds])[:CANDIDATES]:
-                yield first, int(turns[best]), int(seconds[best])
+def _in_every_turn(signatures: np.ndarray) -> np.ndarray:
+    """Row `TURNS * photo + turn` is the signature of the turned photo: mirroring negates its odd frequencies."""
+    odd = np.resize(np.array([1, -1], np.float32), BANDS)
+    squares = signatures.reshape(-1, BANDS, BANDS)
+    mirrored = np.stack([squares, squares * odd, squares * odd[:, None], squares * odd * odd[:, None]], axis=1)
+    return np.concatenate([mirrored, mirrored.swapaxes(2, 3)], axis=1).reshape(-1, BANDS**2)
+
+
+def _similar(signatures: np.ndarray) -> Iterator[Pair]:
+    """Each photo's best matches among those before it, which is enough to chain all copies of one."""
+    centres = signatures[::PHOTOS_IN_CELL]
+    homes = np.zeros(len(signatures), np.intp)
+    for start in range(0, len(signatures), PHOTOS_AT_ONCE):
+        block = signatures[start : start + PHOTOS_AT_ONCE]
+        end = start + len(block)
+        homes[start:end] = (block @ centres.T).argmax(axis=1)
+        queries = _in_every_turn(block)
+        searched = min(CELLS_SEARCHED, len(centres))
+        cells = np.argpartition(-queries @ centres.T, searched - 1, axis=1)[:, :searched].ravel()
+        members = _positions_by_value(homes[:end])
+        matches, seconds = np.zeros(len(cells), np.float32), np.zeros(len(cells), np.intp)
+        for cell, slots in _positions_by_value(cells).items():
+            if (others := members.get(cell)) is not None:
+                rows = slots // searched
+                scores = queries[rows] @ signatures[others].T
+                late = np.searchsorted(others, start)
+                scores[:, late:] *= others[late:] < start + rows[:, None] // TURNS
+                best = scores.argmax(axis=1)
+                matches[slots], seconds[slots] = scores[np.arange(len(rows)), best], others[best]
+        matches, seconds = matches.reshape(len(block), -1), seconds.reshape(len(block), -1)
+        for row, ranked in enumerate(np.argsort(-matches, axis=1)[:, :CANDIDATES]):
+            for slot in ranked[matches[row, ranked] > LEAST_SIGNATURE_MATCH]:
+                yield start + row, int(slot) // searched, int(seconds[row, slot])
+
+
+def _positions_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
+    # NumPy sorts 16-bit keys in linear time.
+    order = np.argsort(values.astype(np.uint16), kind="stable")
+    counts = np.bincount(values)
+    return {value: part for value, part in enumerate(np.split(order, counts.cumsum())) if len(part)}
+
+
+def _grey(thumbnail: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(thumbnail, cv2.COLOR_RGB2GRAY)
 
 
 def _same_scene(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = (cv2.GaussianBlur(picture, (0, 0), 0.8) for picture in (first, second))
-    try:
-        _, warp = cv2.findTransformECC(
-            cv2.cvtColor(first, cv2.COLOR_RGB2GRAY),
-            cv2.cvtColor(second, cv2.COLOR_RGB2GRAY),
-            np.eye(2, 3, dtype=np.float32),
-            cv2.MOTION_AFFINE,
-            (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-3),
-        )
-    except cv2.error:
-        return False  # They do not align.
-    aligned = cv2.warpAffine(
-        second, warp, (SIDE, SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REPLICATE
-    )
-    # The rim holds what a shift or a crop moved out of one of the two.
+    if (warp := _alignment(first, second)) is None:
+        return False
+
+    def aligned(picture: np.ndarray) -> np.ndarray:
+        # The rim holds what a shift or a crop moved out of one of the two.
+        return cv2.warpAffine(picture, warp, (SIDE, SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)[inner]
+
     inner = np.s_[SIDE // 8 : -SIDE // 8, SIDE // 8 : -SIDE // 8]
-    ours, theirs = (picture[inner] - picture[inner].mean(axis=(0, 1)) for picture in (first, aligned))
-    gain = ours.std(axis=(0, 1)) / np.maximum(theirs.std(axis=(0, 1)), 1e-3)
-    error = np.abs(ours - gain * theirs).max(axis=2)
-    return bool(cv2.blur(error, (REGION, REGION)).max() < min(LARGEST_REGION_ERROR, ours.std() / 2))
+    shared = (aligned(np.ones((SIDE, SIDE), np.float32)) > 0.999).astype(np.uint8)
+    if shared.mean() < 2 / 3:
+        return False
+    ours, theirs = first[inner], aligned(second)
+    (our_mean, our_spread), (their_mean, their_spread) = (cv2.meanStdDev(each, mask=shared) for each in (ours, theirs))
+    gain = our_spread.ravel() / np.maximum(their_spread.ravel(), 1e-3)
+    error = np.abs(ours - our_mean.ravel() - gain * (theirs - their_mean.ravel())).max(axis=2) * shared
+    return bool(cv2.blur(error, (REGION, REGION)).max() < min(LARGEST_REGION_ERROR, our_spread.mean() / 2))
+
+
+def _alignment(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """The affine map from the first picture to the second. Most pairs fail the quick search for a shift."""
+    first, second = _grey(first), _grey(second)
+    (x, y), peak = cv2.phaseCorrelate(*((grey - grey.mean()) * WINDOW for grey in (first, second)))
+    if peak < LEAST_PEAK:
+        return None
+    steps = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-3)
+    try:
+        return cv2.findTransformECC(
+            first, second, np.array([[1, 0, x], [0, 1, y]], np.float32), cv2.MOTION_AFFINE, steps
+        )[1]
+    except cv2.error:
+        return None  # It did not converge.

@@ -93,4 +93,10 @@ class PixelCache:
 
     def _write(self, photo: Photo, picture: np.ndarray) -> None:
         content = b"".join(preprocess(picture, side, crop=self.crop).tobytes() for side in self._sides)
-        write_whole(self._entry(photo), content, durable=False)
+        try:
+            write_whole(self._entry(photo), content, durable=False)
+        except OSError as error:
+            raise InputError(
+                f"{self._folder} cannot take more photos, at {len(content) // 1000} KB each: {error.strerror}.\n"
+                + cache.CURE
+            ) from None

@@ -6,12 +6,14 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from edgebean.data.folders import top_folder
+
 MARKER = "SYNTHETIC.txt"
 LABELS = ("angular_spot", "healthy", "rust")
 
 
-def is_synthetic(folder: Path) -> bool:
-    folder = folder.resolve()
+def is_synthetic(root: Path) -> bool:
+    folder = top_folder(root).resolve()
     return any((place / MARKER).is_file() for place in (folder, folder.parent))
 
 
