@@ -44,7 +44,7 @@ class Classifier:
         self.labels = opened.manifest.labels
         self._preprocessing = opened.manifest.preprocessing
         graph = opened.target(CPU).graphs[0]
-        self._runner = OrtRunner(opened.read(graph.file))
+        self._runner = _proven_runner(opened, graph.file)
         self._trust = opened.manifest.trust_of(graph.model).model_dump()
 
     def predict(self, photo: str | Path | np.ndarray) -> Prediction:
@@ -78,6 +78,18 @@ def predict(bundle: str | Path, *paths: str | Path) -> Iterator[Prediction | Fai
             return Failure(name, error.cause)
 
     return map_in_order(answer, (item for path in paths for item in _inputs(os.fspath(path))))
+
+
+def _proven_runner(bundle: Bundle, file: str) -> OrtRunner:
+    graph, size = bundle.read(file), bundle.manifest.preprocessing.size
+    try:
+        runner = OrtRunner(graph)
+        logits = runner.run(np.zeros((size, size, 3), np.uint8))
+    except Exception as error:  # ONNX Runtime's errors share no other base.
+        raise bundle.damaged(f"ONNX Runtime cannot run {file} ({str(error).strip()[-200:]})") from None
+    if logits.shape != (len(bundle.manifest.labels),):
+        raise bundle.damaged(f"{file} does not give one value for each label")
+    return runner
 
 
 def _inputs(name: str) -> Iterator[Input | Failure]:

@@ -1,11 +1,15 @@
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
+from edgebean.api import Classifier
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.errors import InputError
@@ -81,9 +85,56 @@ def link_outside(path):
         (lambda path: change_manifest(path, format_version=99), "Upgrade edgebean"),
         (lambda path: change_manifest(path, files={"../secret": "0"}), "damaged"),
         (link_outside, "outside"),
+        (lambda path: change_manifest(path, labels=["a", "\x1b]0;b\x07"]), "control character"),
+        (lambda path: (path / "manifest.json").write_text("[" * 100_000), "not an edgebean manifest"),
     ],
 )
 def test_damage_is_named(own_bundle, spoil, message):
     spoil(own_bundle)
     with pytest.raises(InputError, match=message):
         Bundle(own_bundle).verify()
+
+
+def test_a_reader_that_a_writer_overtakes_is_told_so(own_bundle):
+    reader = Bundle(own_bundle)
+    with edit(own_bundle) as draft:
+        draft.write("cpu/model.onnx", b"new")
+    with pytest.raises(InputError, match="Another command changed"):
+        reader.read("cpu/model.onnx")
+
+
+def test_a_pickle_in_a_bundle_is_not_loaded(own_bundle):
+    buffer = io.BytesIO()
+    np.save(buffer, np.array([{}], object))
+    with edit(own_bundle) as draft:
+        draft.write("reference/inputs.npy", buffer.getvalue())
+    with pytest.raises(InputError, match="not a plain array"):
+        Bundle(own_bundle).read_array("reference/inputs.npy")
+
+
+def test_a_graph_cannot_read_a_file_beside_the_user(own_bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = onnx.load(own_bundle / "cpu/model.onnx")
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="private.bin")
+    with edit(own_bundle) as draft:
+        draft.write("cpu/model.onnx", (tmp_path / "model.onnx").read_bytes())
+    with pytest.raises(InputError, match="ONNX Runtime cannot run"):
+        Classifier(own_bundle)
+
+
+def test_labels_that_do_not_fit_the_graph_are_damage(own_bundle):
+    change_manifest(own_bundle, labels=["one", "two"])
+    with pytest.raises(InputError, match="one value for each label"):
+        Classifier(own_bundle)
+
+
+@pytest.mark.parametrize("trap", ["staged", "committed", "committed/cpu", "committed/.obsolete.json"])
+def test_unfinished_work_from_a_stranger_changes_nothing_outside(own_bundle, tmp_path, trap):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/thesis.txt").write_text("mine")
+    place = own_bundle / ".unfinished" / trap
+    place.parent.mkdir(parents=True)
+    place.write_text('["../mine/thesis.txt"]') if place.suffix else place.symlink_to(tmp_path / "mine")
+    with pytest.raises(InputError, match=r"Remove it|outside"), edit(own_bundle) as draft:
+        draft.write("cpu/model.onnx", b"new")
+    assert contents(tmp_path / "mine") == {"thesis.txt": b"mine"}

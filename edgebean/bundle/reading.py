@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import shlex
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +31,19 @@ class Bundle:
 
     def read(self, name: str) -> bytes:
         if name not in self.manifest.files:
-            raise self._damaged(f"its manifest does not list {name}")
+            raise self.damaged(f"its manifest does not list {name}")
         content = self._read_newest(name)
-        if content is None:
-            raise self._damaged(f"{name} is missing")
-        if hashlib.sha256(content).hexdigest() != self.manifest.files[name]:
-            raise self._damaged(f"{name} does not match its SHA-256")
-        return content
+        if content is not None and hashlib.sha256(content).hexdigest() == self.manifest.files[name]:
+            return content
+        if self._has_changed():
+            raise InputError(f"Another command changed {self.path} while this one was reading it. Run this one again.")
+        raise self.damaged(f"{name} is missing" if content is None else f"{name} does not match its SHA-256")
 
     def read_array(self, name: str) -> np.ndarray:
-        return np.load(io.BytesIO(self.read(name)), allow_pickle=False)
+        try:
+            return np.lib.format.read_array(io.BytesIO(self.read(name)), allow_pickle=False)
+        except ValueError:
+            raise self.damaged(f"{name} is not a plain array") from None
 
     def verify(self) -> None:
         for name in self.manifest.files:
@@ -54,6 +58,9 @@ class Bundle:
             )
         return self.manifest.targets[name]
 
+    def _has_changed(self) -> bool:
+        return self._read_manifest().files != self.manifest.files
+
     def _layers(self) -> list[Path]:
         # A step that was killed after its commit has not moved all of its files into place.
         return [self.path / COMMITTED, self.path]
@@ -62,7 +69,7 @@ class Bundle:
         for layer in self._layers():
             path = layer / name
             if not path.resolve().is_relative_to(self.path.resolve()):
-                raise self._damaged(f"{name} is a link to somewhere outside it")
+                raise self.damaged(f"{name} is a link to somewhere outside it")
             if path.is_file():
                 try:
                     return path.read_bytes()
@@ -85,12 +92,16 @@ class Bundle:
                     f"{self.path} has bundle format {fields['format_version']}, and this edgebean reads up to "
                     f"{FORMAT_VERSION}. Upgrade edgebean."
                 )
-            return Manifest.model_validate(fields)
+            manifest = Manifest.model_validate(fields)
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
-            raise self._damaged(f'{MANIFEST} has a missing or wrong "{place}"') from None
-        except (ValueError, KeyError, TypeError):
-            raise self._damaged(f"{MANIFEST} is not an edgebean manifest") from None
+            raise self.damaged(f'{MANIFEST} has a missing or wrong "{place}"') from None
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise self.damaged(f"{MANIFEST} is not an edgebean manifest") from None
+        # These are printed, where a control character would command the terminal.
+        if any(unicodedata.category(letter) == "Cc" for letter in "".join([*manifest.labels, *manifest.targets])):
+            raise self.damaged("a label or a target's name has a control character")
+        return manifest
 
-    def _damaged(self, cause: str) -> InputError:
+    def damaged(self, cause: str) -> InputError:
         return InputError(f"The bundle {self.path} is damaged: {cause}.\nCopy it again from its source, or build anew.")

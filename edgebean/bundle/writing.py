@@ -16,11 +16,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from edgebean.bundle.manifest import (
     FORMAT_VERSION,
     MANIFEST,
     REPORT,
+    FileName,
     Manifest,
     calibrated,
     graph_file,
@@ -88,6 +90,9 @@ class Draft(Bundle):
         if self.manifest.figures.pop(name, None):
             self.manifest.files.pop(REPORT, None)
 
+    def _has_changed(self) -> bool:
+        return False  # The lock keeps other commands out.
+
     def _layers(self) -> list[Path]:
         return [self.path / STAGED, self.path]
 
@@ -116,8 +121,8 @@ def edit(path: str | Path, *, create: bool = False) -> Iterator[Draft]:
         raise InputError(f"--out {path} is a file. Give a new folder, an empty one or an earlier bundle.")
     path.mkdir(parents=True, exist_ok=True)
     with _locked(path):
-        if (path / WORK).is_symlink():
-            raise InputError(f"{path / WORK} is a link, which edgebean never makes. Remove it.")
+        if link := next(filter(Path.is_symlink, [path / WORK, *(path / WORK).rglob("*")]), None):
+            raise InputError(f"{link} is a link, which edgebean never makes. Remove it.")
         _move_committed_into_place(path)
         shutil.rmtree(path / STAGED, ignore_errors=True)
         draft = Draft(path, _bundle_or_nothing(path))
@@ -165,11 +170,9 @@ def _move_committed_into_place(path: Path) -> None:
     committed = path / COMMITTED
     if not committed.is_dir():
         return
-    obsolete = json.loads((committed / OBSOLETE).read_bytes()) if (committed / OBSOLETE).exists() else []
+    obsolete = _obsolete(committed / OBSOLETE)
     moves = {file.relative_to(committed).as_posix(): file for file in _files_under(committed) if file.name != OBSOLETE}
-    if committed.is_symlink() or not all(
-        (path / name).parent.resolve().is_relative_to(path.resolve()) for name in [*obsolete, *moves]
-    ):
+    if not all((path / name).parent.resolve().is_relative_to(path.resolve()) for name in [*obsolete, *moves]):
         raise InputError(f"{committed} names files outside the bundle. Remove it.")
     for name in obsolete:
         (path / name).unlink(missing_ok=True)
@@ -179,6 +182,13 @@ def _move_committed_into_place(path: Path) -> None:
         moves[name].replace(path / name)
         sync_folder((path / name).parent)
     shutil.rmtree(committed)
+
+
+def _obsolete(listing: Path) -> list[str]:
+    try:
+        return TypeAdapter(list[FileName]).validate_json(listing.read_bytes()) if listing.exists() else []
+    except ValidationError:
+        raise InputError(f"{listing} does not list files of the bundle. Remove it.") from None
 
 
 def _files_under(folder: Path) -> list[Path]:

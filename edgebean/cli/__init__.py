@@ -8,8 +8,10 @@ from edgebean.cli import devices, evaluating, field, importing, models, study  #
 from edgebean.cli.app import app
 from edgebean.errors import EdgebeanError, InputError
 
+INTERRUPTED = 130
 CURES = {
     errno.ENOSPC: "Free some space, and run the command again.",
+    errno.EDQUOT: "Free some space, and run the command again.",
     errno.EACCES: "Check its permissions.",
     errno.EROFS: "Use a place that can be written.",
 }
@@ -24,6 +26,14 @@ def main() -> None:
     log.propagate = False
     try:
         app()
+    except SystemExit as ending:
+        # Typer turns Ctrl-C into this.
+        if ending.code == INTERRUPTED:
+            print("\nStopped. Nothing is left half written. Run the same command to resume.", file=sys.stderr)
+        raise
+    except MemoryError:
+        print("The memory ran out. Close other programs, or use a smaller `size` or `batch_size`.", file=sys.stderr)
+        sys.exit(InputError.exit_code)
     except EdgebeanError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
