@@ -2,7 +2,7 @@
 
 python -m benchmarks.peers DATA BUNDLE... [--plot FILE.svg]
 
-The first run trains the peers, for about 45 minutes on one thread. Later ones take under three.
+The first run trains the peers, for most of an hour. Later ones take under three.
 """
 
 import sys
@@ -63,7 +63,7 @@ def main(
     data: Path,
     bundles: list[Path] | None = typer.Argument(None),  # noqa: B008
     plot: Path | None = None,
-    rounds: int = typer.Option(30, min=6),
+    rounds: int = typer.Option(24, min=6),
 ) -> None:
     """DATA has train, val and test. With no BUNDLE, one is built. Seeds of one recipe are averaged."""
     if not bundles:

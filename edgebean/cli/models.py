@@ -55,6 +55,11 @@ def build(
     calibration: Calibration = None,
     frames: Frames = None,
     ptq: Ptq = False,
+    budget_ms: Annotated[
+        float | None, Option(help="Search for the best model that is this fast.")
+    ] = None,
+    device: Annotated[str | None, Option(help="Where --budget-ms is timed. By default, on this machine.")] = None,
+    search_minutes: Annotated[float | None, Option(help="The search's time limit. By default, 30.")] = None,
     settings: Settings = None,
     skip_unreadable: Skip = False,
     as_json: Json = False,
@@ -82,6 +87,9 @@ def build(
             unrelated=unrelated,
             frames=frames,
             ptq=ptq,
+            budget_ms=budget_ms,
+            device=device,
+            search_minutes=search_minutes,
             skip_unreadable=skip_unreadable,
             **options,
         )
@@ -90,6 +98,8 @@ def build(
         print(json.dumps({**first, "other_targets": others}))
     else:
         render.evaluations(results, out)
+        if budget_ms:
+            print(f"Search: {out / 'search.html'}")
 
 
 @app.command()

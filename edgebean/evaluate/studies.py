@@ -95,8 +95,8 @@ class Comparison(Study):
 
 class Candidate(BaseModel):
     values: dict[str, Any]
-    # Frame to label on the device, untrained.
-    ms: float
+    # Frame to label on the device, untrained. One that cannot be built for it has none.
+    ms: float | None = None
     # The validation figures of each round that it reached.
     rounds: list[dict[str, float]] = []
     error: str | None = None

@@ -46,10 +46,12 @@ def _frontier(axes: Axes, search: Search, metric: str) -> None:
         if points := [(each.ms, each.rounds[number][metric]) for each in search.candidates if each.rounds[number:]]:
             axes.plot(*zip(*points, strict=True), "os"[number], label=f"{epochs} epoch{'s' * (epochs > 1)}")
     winner = search.candidates[0]
-    axes.plot(winner.ms, winner.rounds[-1][metric], "o", markersize=15, color="C2", fillstyle="none", label="chosen")
+    axes.plot(
+        winner.ms or 0, winner.rounds[-1][metric], "o", markersize=15, color="C2", fillstyle="none", label="chosen"
+    )
     axes.axvline(search.budget_ms, color="grey", linestyle=":", label="budget")
     # A budget far above every candidate would squeeze them into one column.
-    slowest = max(each.ms for each in search.candidates if each.rounds)
+    slowest = max(each.ms or 0 for each in search.candidates if each.rounds)
     axes.set(xlabel="frame to label, ms", ylabel="on validation photos")
     axes.set_xlim(0, 1.08 * min(search.budget_ms, 2 * slowest))
     axes.margins(y=0.12)

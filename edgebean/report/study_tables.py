@@ -79,9 +79,9 @@ def _search(result: Search) -> Summary:
             epochs, figures = result.round_epochs[len(candidate.rounds) - 1], candidate.rounds[-1]
             outcome = [str(epochs), f"{figures['accuracy']:.1%}", f"{figures['robust']:.1%}"]
         else:
-            too_slow = candidate.ms > result.budget_ms
+            too_slow = (candidate.ms or 0) > result.budget_ms
             outcome = ["too slow" if too_slow else "failed" if candidate.error else "not trained", "", ""]
-        return [candidate.name, f"{candidate.ms:.2f}", *outcome]
+        return [candidate.name, f"{candidate.ms:.2f}" if candidate.ms else "", *outcome]
 
     notes = [_conditions(result), "The short trainings only rank the candidates. The winner is then trained in full."]
     notes += [f"{candidate.name}: {candidate.error}" for candidate in result.candidates if candidate.error]

@@ -27,6 +27,8 @@ from edgebean.train.loop import lead_or_follow
 from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
 from edgebean.train.step import inherited_splits, train_float
 from edgebean.workflows.evaluating import DEFAULT_EPSILON, record
+from edgebean.workflows.search import budget_of, keep_search, search_recipe
+from edgebean.workflows.study_folder import at_size
 
 log = logging.getLogger(__name__)
 
@@ -57,18 +59,30 @@ def build(
     unrelated: Place | None = None,
     frames: Place | None = None,
     ptq: bool = False,
+    budget_ms: float | None = None,
+    device: str | None = None,
+    search_minutes: float | None = None,
     skip_unreadable: bool = False,
     **options: Any,
 ) -> list[Evaluation]:
-    """Train, compress, compile and evaluate. `options` override the recipe's keys. `cpu` is first in the result."""
-    profiles = profiles_for(targets)
+    """Train, compress, compile and evaluate. `options` override the recipe's keys. `cpu` is first in the result.
+
+    With `budget_ms`, a search on `device` first chooses the backbone, stages, width and size that `options` leave open.
+    """
+    profiles, budget = profiles_for(targets), budget_of(budget_ms, device, search_minutes, start_from)
     lead_or_follow()
     tutor, options = _teacher(teacher, options)
     start, settings = _starting_point(start_from, out, recipe, options)
     with edit(out, create=True) as draft:
         dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
         calibration_frames = _frames(frames, dataset, skip_unreadable)
+        if budget:
+            settings, search = search_recipe(dataset, settings, draft.work, budget, profiles, options, tutor)
+            dataset = at_size(dataset, settings.size)
+            dataset.pixels.add(calibration_frames)
         train_float(draft, dataset, settings, start, tutor)
+        if budget:
+            keep_search(draft, search)
         _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames, tutor)
         for profile in profiles:
             compile_target(draft, profile)

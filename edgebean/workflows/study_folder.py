@@ -18,6 +18,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from pydantic import ValidationError
 
 from edgebean.attacks.gradient import pgd
+from edgebean.bundle.reading import Bundle
 from edgebean.data.dataset import Dataset
 from edgebean.data.folders import Photo
 from edgebean.data.pixels import PixelCache
@@ -46,16 +47,18 @@ class Split:
 
     dataset: Dataset
     scored: Sequence[Photo]
+    teacher: Bundle | None = None
 
     @classmethod
-    def on_validation(cls, dataset: Dataset) -> "Split":
+    def on_validation(cls, dataset: Dataset, teacher: Bundle | None = None) -> "Split":
         without_test = [photo for photo in dataset.photos if photo.split != "test"]
-        return cls(replace(dataset, photos=without_test), dataset.split("val"))
+        return cls(replace(dataset, photos=without_test), dataset.split("val"), teacher)
 
     @cached_property
     def key(self) -> str:
         scored = [photo.digest for photo in self.scored]
-        return key_of(self.dataset.summary().fingerprint, self.dataset.pixels.crop, scored)
+        taught_by = self.teacher and self.teacher.manifest.files
+        return key_of(self.dataset.summary().fingerprint, self.dataset.pixels.crop, scored, taught_by)
 
 
 class StudyFolder:
@@ -164,7 +167,7 @@ def at_size(dataset: Dataset, size: int) -> Dataset:
 
 def _train_and_score(recipe: Recipe, split: Split, checkpoints: Path) -> Run:
     dataset = at_size(split.dataset, recipe.size)
-    network, history = train_network(dataset, recipe, checkpoints)
+    network, history = train_network(dataset, recipe, checkpoints, teacher=split.teacher)
     # In the order of their hashes, the first ones are a random sample.
     photos = sorted(dataset.pixels.add(split.scored), key=lambda photo: photo.digest)
     device, truth = training_device(), dataset.classes_of(photos)

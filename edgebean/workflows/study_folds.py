@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgebean.data.dataset import Dataset, group_by_label, like_groups
+from edgebean.data.dataset import Dataset, group_by_label
 from edgebean.data.folders import Photo
-from edgebean.data.pixels import PixelCache
+from edgebean.data.groups import Scenes, find_scenes, joined
 from edgebean.data.splits import split_class
 from edgebean.errors import InputError
 from edgebean.workflows.study_folder import Split
@@ -21,16 +21,17 @@ def require_fold_count(count: int) -> None:
         raise InputError(f"--folds must be between 2 and {MOST_FOLDS}. Five is usual.")
 
 
-def group_numbers(photos: Sequence[Photo], pixels: PixelCache) -> dict[str, int]:
+def group_numbers(photos: Sequence[Photo], scenes: Scenes) -> dict[str, int]:
     """Each photo's hash, to a number that it shares with its class's near-duplicates and frames of its capture."""
-    groups = [group for members in group_by_label(photos).values() for group in like_groups(members, pixels)]
+    groups = [group for members in group_by_label(photos).values() for group in joined(members, scenes)]
     return {photo.digest: number for number, group in enumerate(groups) for photo in group}
 
 
 def make_folds(dataset: Dataset, count: int, seed: int) -> tuple[list[Split], dict[str, int]]:
     """The folds, and `group_numbers`. A fold is only scored: its epoch is chosen on a part of the other folds."""
     pool = [replace(photo, split="train") for photo in dataset.photos if photo.split != "test"]
-    numbers = group_numbers(pool, dataset.pixels)
+    scenes = find_scenes(pool, dataset.pixels)
+    numbers = group_numbers(pool, scenes)
     random, totals = np.random.default_rng(seed), np.zeros(count, int)
     dealt = []
     for label, members in group_by_label(pool).items():
@@ -47,6 +48,9 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> tuple[list[Split], di
             for photo in split_class([group for place, group in hands if place != fold], ["val"], {}, seed)
         ]
         scored = [photo for hands in dealt for place, group in hands if place == fold for photo in group]
+        # Classes are dealt one by one, so a near-duplicate under another label may lie in another fold.
+        held_out = {scenes[photo.digest] for photo in scored}
+        photos = [photo for photo in photos if scenes[photo.digest] not in held_out]
         splits.append(Split(replace(dataset, photos=sorted(photos, key=lambda photo: photo.digest)), scored))
     return splits, numbers
 
