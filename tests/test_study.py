@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from edgebean import api
 from edgebean.cli import app
 from edgebean.data.dataset import load_dataset
+from edgebean.data.synthetic import draw_dataset
 from edgebean.errors import InputError
 from edgebean.evaluate.significance import corrected_t_test, holm, sign_test
 from edgebean.evaluate.studies import Run
@@ -81,38 +82,37 @@ def test_folds_train_for_real_and_resume(new_leaves, tmp_path, monkeypatch):
     assert api.cross_validate(new_leaves, out, folds=2, **QUICK).model_dump(mode="json") == result
 
 
-def test_folds_are_stratified_and_keep_likes_together_and_the_test_split_out(own_leaves):
-    rust = sorted((own_leaves / "rust").iterdir())
-    for photo in rust[:3]:
-        photo.rename(photo.with_name(f"capture-20270101T000000Z-abcdef-{photo.name}"))
+def test_folds_are_stratified_and_keep_likes_together_and_the_test_split_out(own_leaves, tmp_path):
+    data = tmp_path / "data"
+    draw_dataset(data / "test", 2, seed=2, side=160)
+    own_leaves.rename(data / "train")
+    rust, healthy = (sorted((data / "train" / name).iterdir()) for name in ("rust", "healthy"))
+    for photo in [*rust[:2], healthy[0]]:
+        photo.rename(photo.with_name(f"capture-20270101T000000Z-abcdef-{photo.parent.name}-{photo.name}"))
     for photo in rust[3:6]:
         Image.open(photo).save(photo.with_name(f"again-{photo.name}"), quality=70)
-    dataset = load_dataset([own_leaves], 48, 0)
-    splits, _ = make_folds(dataset, 4, 0)
+    dataset = load_dataset([data], 48, 0)
+    splits, _ = make_folds(dataset, 5, 0)
 
-    pool = sorted(photo.digest for photo in dataset.photos if photo.split != "test")
-    assert sorted(photo.digest for split in splits for photo in split.scored) == pool
-    joined = 0
+    def scenes(photos):
+        return {photo.capture or (photo.label, photo.path.name.removeprefix("again-")) for photo in photos}
+
+    pool = scenes(photo for photo in dataset.photos if photo.split != "test")
+    assert sum(len(scenes(split.scored)) for split in splits) == len(pool) == 28
+    assert sum(len(split.scored) for split in splits) == 30
     for split in splits:
-        assert sorted(photo.digest for photo in (*split.scored, *split.dataset.photos)) == pool
-        assert Counter(photo.label for photo in split.scored)["healthy"] == 2
-        sides = [split.scored, split.dataset.split("train"), split.dataset.split("val")]
-        assert all({photo.label for photo in side} == set(dataset.labels) for side in sides)
-        scenes = [
-            {photo.capture or (photo.label, photo.path.name.removeprefix("again-")) for photo in side} for side in sides
-        ]
-        assert sum(map(len, scenes)) == len(set().union(*scenes))
-        joined += len(split.scored) - len(scenes[0])
-    assert joined >= 3
-    assert [split.key for split in make_folds(dataset, 4, 0)[0]] == [split.key for split in splits]
-    assert make_folds(dataset, 4, 1)[0][0].key != splits[0].key
+        assert scenes(split.dataset.photos) == pool - scenes(split.scored)
+        assert Counter(photo.label for photo in split.scored)["angular_spot"] == 2
+        for side in (split.scored, split.dataset.split("train"), split.dataset.split("val")):
+            assert {photo.label for photo in side} == set(dataset.labels)
+    assert [split.key for split in make_folds(dataset, 5, 0)[0]] == [split.key for split in splits]
+    assert make_folds(dataset, 5, 1)[0][0].key != splits[0].key
 
 
 @given(st.lists(st.integers(1, 30), min_size=5, max_size=40), st.integers(2, 5))
 def test_every_fold_gets_its_share_of_a_class(sizes, count):
-    totals = np.zeros(count, int)
-    hands = _deal([[None] * size for size in sizes], totals, np.random.default_rng(0))
-    assert totals.sum() == sum(sizes) and len(hands) == len(sizes)
+    places = _deal([{number: [None] * size for number, size in enumerate(sizes)}], count, np.random.default_rng(0))
+    totals = np.bincount([places[number] for number in range(len(sizes))], sizes, count)
     assert totals.min() > 0 and np.ptp(totals) <= max(sizes)
 
 

@@ -9,7 +9,7 @@ from typer import Option
 from edgebean import api
 from edgebean.cli import render
 from edgebean.cli.app import Json, Skip, app
-from edgebean.cli.models import Data, RecipeName, Seed, Settings, _overrides, _resumable
+from edgebean.cli.models import Data, RecipeName, Seed, Settings, _overrides
 
 if TYPE_CHECKING:
     from edgebean.evaluate.studies import Comparison, CrossValidation, GridSearch
@@ -32,10 +32,9 @@ def folds(
     as_json: Json = False,
 ) -> None:
     """Score a recipe by stratified k-fold cross-validation."""
-    with _resumable():
-        result = api.cross_validate(
-            data, out, recipe=recipe, folds=folds, skip_unreadable=skip_unreadable, **_overrides(settings, seed=seed)
-        )
+    result = api.cross_validate(
+        data, out, recipe=recipe, folds=folds, skip_unreadable=skip_unreadable, **_overrides(settings, seed=seed)
+    )
     _show(result, out / "folds.html", as_json)
 
 
@@ -65,10 +64,9 @@ def grid(
     for key, _, values in (each.partition("=") for each in vary or ()):
         lists.setdefault(key.strip(), []).extend(value.strip() for value in values.split(",") if value.strip())
     options = _overrides(settings, seed=seed)
-    with _resumable():
-        result = api.grid_search(
-            data, out, recipe=recipe, grid=lists or grid, by=by, folds=folds, skip_unreadable=skip_unreadable, **options
-        )
+    result = api.grid_search(
+        data, out, recipe=recipe, grid=lists or grid, by=by, folds=folds, skip_unreadable=skip_unreadable, **options
+    )
     _show(result, out / "grid.html", as_json)
     if not as_json:
         print(f"The best point, for --recipe: {out / 'best.toml'}")
@@ -89,18 +87,17 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Set recipes or bundles against the first one, with a paired significance test."""
-    with _resumable():
-        result = api.compare(
-            data,
-            out,
-            recipes=recipe or (),
-            bundles=bundle or (),
-            folds=folds,
-            target=target,
-            split=split,
-            skip_unreadable=skip_unreadable,
-            **_overrides(settings, seed=seed),
-        )
+    result = api.compare(
+        data,
+        out,
+        recipes=recipe or (),
+        bundles=bundle or (),
+        folds=folds,
+        target=target,
+        split=split,
+        skip_unreadable=skip_unreadable,
+        **_overrides(settings, seed=seed),
+    )
     _show(result, out / "compare.html", as_json)
 
 

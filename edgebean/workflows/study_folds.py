@@ -1,6 +1,6 @@
 """Stratified folds of the training and validation photos, with photos that are alike all in one."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,12 +8,16 @@ import numpy as np
 
 from edgebean.data.dataset import Dataset, group_by_label
 from edgebean.data.folders import Photo
-from edgebean.data.groups import Scenes, find_scenes, joined
+from edgebean.data.groups import fair_test, like_groups
+from edgebean.data.pixels import PixelCache
 from edgebean.data.splits import split_class
 from edgebean.errors import InputError
 from edgebean.workflows.study_folder import Split
 
 MOST_FOLDS = 20
+
+# One class's photos, by the number of their group.
+Groups = dict[int, list[Photo]]
 
 
 def require_fold_count(count: int) -> None:
@@ -21,53 +25,48 @@ def require_fold_count(count: int) -> None:
         raise InputError(f"--folds must be between 2 and {MOST_FOLDS}. Five is usual.")
 
 
-def group_numbers(photos: Sequence[Photo], scenes: Scenes) -> dict[str, int]:
-    """Each photo's hash, to a number that it shares with its class's near-duplicates and frames of its capture."""
-    groups = [group for members in group_by_label(photos).values() for group in joined(members, scenes)]
-    return {photo.digest: number for number, group in enumerate(groups) for photo in group}
+def group_numbers(photos: Sequence[Photo], pixels: PixelCache) -> dict[str, int]:
+    """Each photo's hash, to a number that its near-duplicates and the other frames of its capture share."""
+    return {photo.digest: number for number, group in enumerate(like_groups(photos, pixels)) for photo in group}
 
 
 def make_folds(dataset: Dataset, count: int, seed: int) -> tuple[list[Split], dict[str, int]]:
     """The folds, and `group_numbers`. A fold is only scored: its epoch is chosen on a part of the other folds."""
     pool = [replace(photo, split="train") for photo in dataset.photos if photo.split != "test"]
-    scenes = find_scenes(pool, dataset.pixels)
-    numbers = group_numbers(pool, scenes)
-    random, totals = np.random.default_rng(seed), np.zeros(count, int)
-    dealt = []
+    numbers = group_numbers(pool, dataset.pixels)
+    classes: list[Groups] = []
     for label, members in group_by_label(pool).items():
-        groups = defaultdict(list)
+        classes.append(groups := defaultdict(list))
         for photo in members:
             groups[numbers[photo.digest]].append(photo)
         _require_enough(label, len(members), len(groups), count)
-        dealt.append(_deal(list(groups.values()), totals, random))
+    places = _deal(classes, count, np.random.default_rng(seed))
     splits = []
     for fold in range(count):
-        photos = [
-            photo
-            for hands in dealt
-            for photo in split_class([group for place, group in hands if place != fold], ["val"], {}, seed)
-        ]
-        scored = [photo for hands in dealt for place, group in hands if place == fold for photo in group]
-        # Classes are dealt one by one, so a near-duplicate under another label may lie in another fold.
-        held_out = {scenes[photo.digest] for photo in scored}
-        photos = [photo for photo in photos if scenes[photo.digest] not in held_out]
-        splits.append(Split(replace(dataset, photos=sorted(photos, key=lambda photo: photo.digest)), scored))
+        others = [[group for number, group in groups.items() if places[number] != fold] for groups in classes]
+        photos = [photo for groups in others for photo in split_class(groups, ["val"], {}, seed)]
+        own = [photo for photo in pool if places[numbers[photo.digest]] == fold]
+        training = replace(dataset, photos=sorted(photos, key=lambda photo: photo.digest))
+        splits.append(Split(training, fair_test(own, dataset.pixels, lambda _: False)))
     return splits, numbers
 
 
-def _deal(groups: list[list[Photo]], totals: np.ndarray, random: np.random.Generator) -> list[tuple[int, list[Photo]]]:
-    """Give each group of one class, the largest first, to the fold with least of it.
+def _deal(classes: Sequence[Groups], count: int, random: np.random.Generator) -> dict[int, int]:
+    """Each group's fold. From the rarest class on, the largest group goes to the fold with least of that class.
 
     scikit-learn's StratifiedGroupKFold can leave a fold with none of a class that has enough groups for all.
     """
-    sizes: Counter[int] = Counter()
-    hands = []
-    for group in sorted((groups[index] for index in random.permutation(len(groups))), key=len, reverse=True):
-        fold = min(range(len(totals)), key=lambda fold: (sizes[fold], totals[fold]))
-        sizes[fold] += len(group)
-        totals[fold] += len(group)
-        hands.append((fold, group))
-    return hands
+    places: dict[int, int] = {}
+    totals = [0] * count
+    for groups in sorted(classes, key=len):
+        sizes = [0] * count
+        # A group with several labels may have its fold already.
+        order = sorted(random.permutation(list(groups)).tolist(), key=lambda n: (n not in places, -len(groups[n])))
+        for number in order:
+            fold = places.setdefault(number, min(range(count), key=lambda fold: (sizes[fold], totals[fold])))
+            sizes[fold] += len(groups[number])
+            totals[fold] += len(groups[number])
+    return places
 
 
 def _require_enough(label: str, photos: int, groups: int, count: int) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from edgebean.bundle.reading import Bundle, host_runner
-from edgebean.data.groups import find_scenes
 from edgebean.errors import InputError
 from edgebean.evaluate.selection import select_photos
 from edgebean.evaluate.significance import corrected_t_test, holm, sign_test
@@ -48,7 +47,7 @@ def compare_bundles(
         right = logits.argmax(1) == dataset.classes_of(photos)
         answers.append({photo.digest: bool(each) for photo, each in zip(photos, right, strict=True)})
         contenders.append(Contender(name=str(bundle.path), figures={"accuracy": spread_of([right.mean()])}))
-    _set_against_first(contenders, "accuracy", answers, group_numbers(photos, find_scenes(photos, dataset.pixels)))
+    _set_against_first(contenders, "accuracy", answers, group_numbers(photos, dataset.pixels))
     return Comparison(
         photos=f"{len(shared)} {descriptions.pop()}; each bundle's {target} file, run on the host",
         synthetic=dataset.synthetic,
