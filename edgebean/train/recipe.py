@@ -1,5 +1,6 @@
 """How to train: the default recipe, then the user's, then the options."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -10,6 +11,8 @@ from pydantic import Field, field_validator
 
 from edgebean.errors import InputError, closest
 from edgebean.settings import Settings, locate, read_toml, validate
+
+log = logging.getLogger(__name__)
 
 RECIPES = Path(__file__).parent / "recipes"
 
@@ -112,10 +115,14 @@ def load_recipe(recipe: str | Path | None, options: Mapping[str, Any], base: Map
     layers: list[tuple[object, Mapping[str, Any]]] = [("The options", options)]
     if recipe is not None:
         layers[:0] = _files_of(locate(recipe, RECIPES, "recipe"))
+    asked: set[str] = set()
     for source, layer in layers:
         if layer.get("backbone", values["backbone"]) != values["backbone"]:
             values = {key: value for key, value in values.items() if key not in BACKBONE_KEYS}
+            if lost := sorted(asked.intersection(BACKBONE_KEYS) - set(layer) - {"patch"}):
+                log.warning("Another backbone resets the recipe's %s. Give them again to keep them.", ", ".join(lost))
         values.update(layer)
+        asked.update(layer)
         result = validate(Recipe, values, source)
     return result
 
