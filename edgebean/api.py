@@ -56,7 +56,20 @@ _HOMES = {
     "workflows.importing": ("import_model",),
     "workflows.study": ("compare", "cross_validate", "grid_search"),
 }
-_TRAIN_EXTRA = ("nncf", "onnx", "optuna", "safetensors", "sklearn", "scipy", "timm", "torch", "torchvision")
+_TRAIN_EXTRA = (
+    "matplotlib",
+    "nncf",
+    "onnx",
+    "optuna",
+    "psutil",
+    "safetensors",
+    "scipy",
+    "sklearn",
+    "timm",
+    "torch",
+    "torch_pruning",
+    "torchvision",
+)
 
 
 def _load(name: str) -> Any:

@@ -2,8 +2,6 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,9 +53,7 @@ def build(
     calibration: Calibration = None,
     frames: Frames = None,
     ptq: Ptq = False,
-    budget_ms: Annotated[
-        float | None, Option(help="Search for the best model that is this fast.")
-    ] = None,
+    budget_ms: Annotated[float | None, Option(help="Search for the best model that is this fast.")] = None,
     device: Annotated[str | None, Option(help="Where --budget-ms is timed. By default, on this machine.")] = None,
     search_minutes: Annotated[float | None, Option(help="The search's time limit. By default, 30.")] = None,
     settings: Settings = None,
@@ -75,24 +71,23 @@ def build(
         qat_epochs=qat_epochs,
         calibration=calibration,
     )
-    with _resumable():
-        results = api.build(
-            data,
-            out,
-            targets=target or (),
-            recipe=recipe,
-            start_from=start_from,
-            teacher=teacher,
-            unlabelled=unlabelled or (),
-            unrelated=unrelated,
-            frames=frames,
-            ptq=ptq,
-            budget_ms=budget_ms,
-            device=device,
-            search_minutes=search_minutes,
-            skip_unreadable=skip_unreadable,
-            **options,
-        )
+    results = api.build(
+        data,
+        out,
+        targets=target or (),
+        recipe=recipe,
+        start_from=start_from,
+        teacher=teacher,
+        unlabelled=unlabelled or (),
+        unrelated=unrelated,
+        frames=frames,
+        ptq=ptq,
+        budget_ms=budget_ms,
+        device=device,
+        search_minutes=search_minutes,
+        skip_unreadable=skip_unreadable,
+        **options,
+    )
     if as_json:
         first, *others = (result.model_dump() for result in results)
         print(json.dumps({**first, "other_targets": others}))
@@ -122,18 +117,17 @@ def train(
 ) -> None:
     """Train a float model against an adversary."""
     options = _overrides(settings, seed=seed, backbone=backbone, stages=stages, size=size, epochs=epochs)
-    with _resumable():
-        bundle = api.train(
-            data,
-            out,
-            recipe=recipe,
-            start_from=start_from,
-            teacher=teacher,
-            unlabelled=unlabelled or (),
-            unrelated=unrelated,
-            skip_unreadable=skip_unreadable,
-            **options,
-        )
+    bundle = api.train(
+        data,
+        out,
+        recipe=recipe,
+        start_from=start_from,
+        teacher=teacher,
+        unlabelled=unlabelled or (),
+        unrelated=unrelated,
+        skip_unreadable=skip_unreadable,
+        **options,
+    )
     print(bundle.manifest.model_dump_json() if as_json else f"Trained {out}. Next: edgebean compress")
 
 
@@ -155,19 +149,18 @@ def compress(
 ) -> None:
     """Calibrate, then fine-tune in INT8 with the float model as teacher."""
     options = _overrides(settings, qat_epochs=qat_epochs, calibration=calibration)
-    with _resumable():
-        done = api.compress(
-            bundle,
-            data,
-            targets=target or (),
-            teacher=teacher,
-            unlabelled=unlabelled or (),
-            unrelated=unrelated,
-            frames=frames,
-            ptq=ptq,
-            skip_unreadable=skip_unreadable,
-            **options,
-        )
+    done = api.compress(
+        bundle,
+        data,
+        targets=target or (),
+        teacher=teacher,
+        unlabelled=unlabelled or (),
+        unrelated=unrelated,
+        frames=frames,
+        ptq=ptq,
+        skip_unreadable=skip_unreadable,
+        **options,
+    )
     print(done.manifest.model_dump_json() if as_json else f"Compressed {bundle}. Next: edgebean compile")
 
 
@@ -219,8 +212,7 @@ def predict(
 @app.command()
 def demo(out: Annotated[Path, Option(help="A folder for the leaves and the bundle.")] = Path("demo")) -> None:
     """Build and check a model on synthetic leaves that the program draws."""
-    with _resumable():
-        evaluations, checked = api.demo(out)
+    evaluations, checked = api.demo(out)
     render.evaluations(evaluations, out / "bundle")
     print("\nThe check on this machine, with SYNTHETIC frames:")
     render.check(checked)
@@ -246,12 +238,3 @@ def _overrides(settings: list[str] | None, **named: object) -> dict[str, Any]:
     options: dict[str, Any] = {key.strip(): value.strip() for key, _, value in pairs}
     require_known_keys(Recipe, options, "--set")
     return options | {key: value for key, value in named.items() if value is not None}
-
-
-@contextmanager
-def _resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        print("\nStopped. Any earlier bundle is whole. Run the same command to resume.", file=sys.stderr)
-        raise typer.Exit(130) from None

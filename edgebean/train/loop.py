@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import io
 import logging
 import math
 import sys
@@ -15,7 +16,7 @@ from edgebean.bundle.manifest import Epoch, History
 from edgebean.data.dataset import Dataset
 from edgebean.data.pixels import PixelCache
 from edgebean.errors import InputError
-from edgebean.runtime.files import replacing
+from edgebean.runtime.files import write_whole
 from edgebean.train import processes
 from edgebean.train.batches import training_photos
 from edgebean.train.hardware import describe, explaining_memory
@@ -53,8 +54,10 @@ def fit(network: nn.Module, dataset: Dataset, recipe: Recipe, stage: Stage, chec
         epochs.append(latest)
         if best_epoch(epochs) is latest:
             best = copy.deepcopy(trainer.average.state_dict())
-        with replacing(checkpoint) as file:
-            torch.save({**trainer.state(), "best": best, "epochs": [epoch.model_dump() for epoch in epochs]}, file)
+        # By way of memory, since PyTorch hides a full disk behind an error of its own.
+        state = io.BytesIO()
+        torch.save({**trainer.state(), "best": best, "epochs": [epoch.model_dump() for epoch in epochs]}, state)
+        write_whole(checkpoint, state.getvalue())
         attacked = "" if latest.pgd_accuracy is None else f", under PGD {latest.pgd_accuracy:.1%}"
         log.info(
             f"{stage.name} {number}/{stage.epochs}: loss {train_loss:.3f}; validation {latest.accuracy:.1%}{attacked}"
