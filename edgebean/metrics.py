@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from edgebean.statistics import wilson_interval
 
@@ -16,6 +16,12 @@ class ClassScore(BaseModel):
     f1: float | None
 
 
+class Average(BaseModel):
+    precision: float
+    recall: float
+    f1: float
+
+
 class Score(BaseModel):
     accuracy: float
     interval: tuple[float, float]
@@ -24,6 +30,21 @@ class Score(BaseModel):
     classes: dict[str, ClassScore]
     # A row for each true class and a column for each predicted one, in the order of `classes`.
     confusion: list[list[int]]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def averages(self) -> dict[str, Average]:
+        """Micro, macro and weighted, over the classes that have photos. One that is never given has precision 0."""
+        present = [row for row in self.classes.values() if row.count]
+        figures = [[row.precision or 0, row.recall or 0, row.f1 or 0] for row in present]
+        confusion = np.array(self.confusion)
+        claimed = int(confusion[:, confusion.any(1)].sum())
+        rows = {
+            "micro": (self.correct / max(1, claimed), self.accuracy, 2 * self.correct / (self.count + claimed)),
+            "macro": np.mean(figures, 0),
+            "weighted": np.average(figures, 0, [row.count for row in present]),
+        }
+        return {name: Average(precision=row[0], recall=row[1], f1=row[2]) for name, row in rows.items()}
 
 
 def score(labels: Sequence[str], truth: np.ndarray, predicted: np.ndarray) -> Score:

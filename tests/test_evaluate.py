@@ -1,5 +1,8 @@
+import base64
 import json
+import re
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -34,6 +37,16 @@ def test_class_figures_match_scikit_learn(pairs):
     ours = [[row.precision, row.recall, row.f1, row.count] for row in score("abcd", truth, predicted).classes.values()]
     theirs = precision_recall_fscore_support(truth, predicted, labels=range(4), zero_division=np.nan)
     np.testing.assert_allclose(np.array(ours, float).T, theirs)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=50))
+def test_averages_match_scikit_learn(pairs):
+    truth, predicted = np.array(pairs).T
+    for name, ours in score("abcd", truth, predicted).averages.items():
+        theirs = precision_recall_fscore_support(
+            truth, predicted, labels=np.unique(truth), average=name, zero_division=0
+        )
+        assert (ours.precision, ours.recall, ours.f1) == pytest.approx(theirs[:3])
 
 
 def test_the_gate_allows_chance_and_sees_a_rare_class_vanish():
@@ -83,4 +96,5 @@ def test_labels_stay_text_in_the_report(own_leaves, tmp_path):
     assert "<b>" not in page
     assert "&lt;b&gt;$x_{$" in page
     assert "synthetic" in page
-    assert page.count('<img src="data:image/svg') == 5
+    drawings = [base64.b64decode(each) for each in re.findall(r"svg\+xml;base64,([^\"]+)", page)]
+    assert sum("<b>$x_{$" in "".join(ElementTree.fromstring(each).itertext()) for each in drawings) >= 3

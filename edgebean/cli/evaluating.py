@@ -27,13 +27,27 @@ def evaluate(
     data: Annotated[Path, Argument(help="Class folders. Of a data set with splits, the test split is used.")],
     target: Annotated[str, Option(help="Which target's file to score.")] = "cpu",
     split: Annotated[str | None, Option(help="Use this split of DATA: val or test.")] = None,
-    epsilon: Annotated[float, Option(parser=fraction, metavar="E", help="The attacks' strength, such as 4/255.")] = 2
-    / 255,
+    unrelated: Annotated[Path | None, Option(metavar="DIR", help="Photos with no leaf, to test rejection.")] = None,
+    epsilon: Annotated[
+        float | None, Option(parser=fraction, metavar="E", help="Attack at this one strength, such as 4/255.")
+    ] = None,
+    thorough: Annotated[bool, Option("--thorough", help="Attack for longer, and take more photos.")] = False,
+    sample: Annotated[int | None, Option(metavar="N", help="Attack and corrupt N photos, however slow.")] = None,
     skip_unreadable: Skip = False,
     as_json: Json = False,
 ) -> None:
-    """Score the shipped file beside float, and write report.html."""
-    result = api.evaluate(bundle, data, target=target, split=split, epsilon=epsilon, skip_unreadable=skip_unreadable)
+    """Score, attack and corrupt the shipped file beside float, and write report.html."""
+    result = api.evaluate(
+        bundle,
+        data,
+        target=target,
+        split=split,
+        unrelated=unrelated,
+        epsilon=epsilon,
+        thorough=thorough,
+        sample=sample,
+        skip_unreadable=skip_unreadable,
+    )
     if as_json:
         print(result.model_dump_json())
     else:

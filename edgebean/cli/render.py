@@ -19,26 +19,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def evaluations(results: Iterable["Evaluation"], bundle: Path) -> None:
+    from edgebean.report import findings
+
     for result in results:
-        synthetic = "; SYNTHETIC leaves" if result.synthetic else ""
-        epsilon = f"{result.robust[0].epsilon * 255:.0f}/255"
-        print(f"\n{result.target}: {result.count} {result.photos}; attacks at {epsilon}{synthetic}")
-        table(
-            ["model", "right", "95% interval", *(row.attack for row in result.robust), "size", "host latency"],
-            (
-                [
-                    model.name,
-                    f"{model.correct}/{model.count} {model.accuracy:.1%}",
-                    "{:.1%} to {:.1%}".format(*model.interval),
-                    *(f"{row.accuracy:.1%}" for row in model.robust),
-                    f"{model.size_bytes / 1e6:.2f} MB",
-                    f"{model.host_latency_ms:.2f} ms" if model.host_latency_ms else "see `check`",
-                ]
-                for model in (result, *result.beside)
-            ),
-        )
-        for reason in result.reasons:
-            print(f"FAIL: {reason}")
+        print(f"\n{result.target}: {result.count} {result.photos}{'; SYNTHETIC leaves' if result.synthetic else ''}")
+        for header, rows in (findings.models(result), findings.attacks([result])):
+            if rows:
+                table(header, rows)
+                print()
+        for name, value, detail in findings.headlines(result)[1:]:
+            print(f"{name}: {value} ({detail})")
+        for note in result.sampled:
+            print(note)
+        if result.advice:
+            print(f"\n{result.advice.answer.upper()}")
+            for reason in result.advice.why:
+                print(f"{'FAIL:' if reason in result.reasons else '-'} {reason}")
     print(f"\nReport: {bundle / 'report.html'}")
 
 

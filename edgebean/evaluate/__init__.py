@@ -1,1 +1,1 @@
-"""Accuracy, robustness, size and latency of the files that ship."""
+"""The evidence on a file that ships: accuracy, confidence, robustness, and whether to ship it."""

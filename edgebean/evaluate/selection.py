@@ -1,16 +1,17 @@
 """Which of a folder's photos are a fair test of a bundle."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.reading import Bundle
-from edgebean.data.dataset import Dataset, group_by_label, labelled, like_groups, without_copies
-from edgebean.data.folders import Photo, require_known_labels, scan
+from edgebean.data.dataset import Dataset, labelled
+from edgebean.data.folders import Photo, one_class, require_known_labels, scan
+from edgebean.data.groups import fair_test, without_copies
 from edgebean.data.pixels import PixelCache
 from edgebean.data.synthetic import is_synthetic
 from edgebean.errors import InputError
+from edgebean.evaluate.results import VALIDATION_PHOTOS
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +36,28 @@ def select_photos(
     dataset = Dataset(labels, photos, pixels, is_synthetic(root))
 
     uses = {photo: ledger.use_of(photo.digest, photo.capture) for photo in photos}
-    if unseen := _unseen(dataset, uses):
-        if len(unseen) < len(photos):
-            log.info("Left out %d photos that shaped the model, or are like one that did.", len(photos) - len(unseen))
+    if unseen := _unseen(uses, pixels):
         return dataset, unseen, "photos that the model has not seen"
     if validation := [photo for photo in photos if uses[photo] == "validation"]:
-        return dataset, validation, "validation photos, which chose the weights, so the figures are optimistic"
+        return dataset, validation, VALIDATION_PHOTOS
     raise InputError(f"The model was trained or calibrated on every photo in {root}. Give photos that it has not seen.")
 
 
-def _unseen(dataset: Dataset, uses: dict[Photo, str | None]) -> list[Photo]:
-    if not any(uses.values()):
-        return dataset.photos
-    groups: list[Sequence[Photo]] = []
-    for members in group_by_label(dataset.photos).values():
-        groups += like_groups(members, dataset.pixels)
-    return [photo for group in groups if not any(uses[photo] for photo in group) for photo in group]
+def select_unrelated(
+    bundle: Bundle, root: Path, label: str, split: str | None, pixels: PixelCache, skip_unreadable: bool
+) -> list[Photo]:
+    """Photos with no leaf: those of the same split as the leaves if the folder has it, or else the unseen ones."""
+    found, ledger = one_class(root, label), Ledger.of(bundle)
+    found = [photo for photo in found if photo.split == (split or "test")] or found
+    photos = without_copies(pixels.add(found, skip_unreadable))
+    uses = {photo: ledger.use_of(photo.digest, photo.capture) for photo in photos}
+    if chosen := _unseen(uses, pixels) or [photo for photo in photos if (split, uses[photo]) == ("val", "validation")]:
+        return chosen
+    raise InputError(f"{root} has no photo that the model has not seen. Give --unrelated some new ones.")
+
+
+def _unseen(uses: dict[Photo, str | None], pixels: PixelCache) -> list[Photo]:
+    unseen = fair_test(list(uses), pixels, is_seen=uses.get)
+    if 0 < len(unseen) < len(uses):
+        log.info("Left out %d photos that shaped the model, or are like another photo.", len(uses) - len(unseen))
+    return unseen

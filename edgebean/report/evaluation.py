@@ -1,46 +1,55 @@
 """A bundle's report.html."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from edgebean.bundle.manifest import History, Manifest
-from edgebean.evaluate.results import Evaluation, ModelFigures
+from edgebean.evaluate.advice import advise
+from edgebean.evaluate.results import WORST, Advice, Calibration, Evaluation, ModelFigures, Ranking, in_levels
 from edgebean.metrics import Score
+from edgebean.report import findings
 from edgebean.report.page import plot, render
 
 MOST_NUMBERED_CLASSES = 12
 
 
-def evaluation_page(manifest: Manifest) -> str:
-    sections = []
-    for figures in manifest.figures.values():
-        evaluation = Evaluation.model_validate(figures)
-        models = [evaluation, *evaluation.beside]
-        plots = {
-            "Accuracy, clean and under attack": _accuracy(models),
-            "Confusion matrix of the shipped file": _confusion(evaluation),
-            "Recall of each class": _recall(models),
-        }
-        if evaluation.host_latency_ms:
-            plots["Size, and latency on the host"] = _cost(models)
-        sections.append((evaluation, models, plots))
-    return render("evaluation.html", manifest=manifest, sections=sections, training=_training(manifest.training))
+@dataclass(frozen=True)
+class Section:
+    """One target's part of the page. The plots are by topic, and then by caption."""
+
+    evaluation: Evaluation
+    advice: Advice
+    attacked: list[ModelFigures]
+    plots: dict[str, dict[str, str]]
 
 
-@plot
-def _accuracy(axes: Axes, models: Sequence[ModelFigures]) -> None:
-    width = 0.8 / len(models)
-    names = ["clean", *(row.attack.upper().replace("WORST", "worst") for row in models[0].robust)]
-    for number, model in enumerate(models):
-        places = np.arange(len(names)) + (number + 0.5) * width - 0.4
-        axes.bar(places, [model.accuracy, *(row.accuracy for row in model.robust)], width, label=model.name)
-        axes.vlines(places[0], *model.interval, color="black")
-    axes.set_xticks(range(len(names)), names)
-    axes.set_ylim(0, 1)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+def evaluation_page(manifest: Manifest, evaluations: Sequence[Evaluation]) -> str:
+    training = {}
+    if history := manifest.training:
+        training = {"Validation accuracy": _training_accuracy(history), "Loss": _training_loss(history)}
+    sections = [_section(evaluation) for evaluation in evaluations]
+    return render("evaluation.html", manifest=manifest, sections=sections, training=training, findings=findings)
+
+
+def _section(evaluation: Evaluation) -> Section:
+    models = [evaluation, *evaluation.beside]
+    attacked = [model for model in models if model.robust]
+    classes = {"Confusion matrix": _confusion(evaluation), "Recall of each class": _recall(models)}
+    if curves := {label: row for label, row in evaluation.ranking.items() if row.roc}:
+        which = "each class" if len(curves) == len(evaluation.ranking) else f"the {len(curves)} weakest classes"
+        classes |= {f"ROC of {which}": _roc(curves), f"Precision and recall of {which}": _precision_recall(curves)}
+    plots = {"classes": classes, "attacks": {}, "confidence": {}, "cost": {}}
+    if len(evaluation.robust) > len(evaluation.headline):
+        plots["attacks"]["Accuracy against ε"] = _attacks(attacked)
+    if evaluation.calibration:
+        plots["confidence"]["Reliability diagram"] = _reliability(evaluation.calibration)
+    if evaluation.host_latency_ms:
+        plots["cost"]["Size, and latency on the host"] = _cost(models)
+    return Section(evaluation, evaluation.advice or advise(evaluation), attacked, plots)
 
 
 @plot
@@ -53,14 +62,8 @@ def _confusion(axes: Axes, score: Score) -> None:
         axes.set_xticks(range(len(labels)), labels, rotation=25, ha="right")
         axes.set_yticks(range(len(labels)), labels)
         for (row, column), count in np.ndenumerate(counts):
-            axes.text(
-                column,
-                row,
-                str(count),
-                ha="center",
-                va="center",
-                color="white" if shares[row, column] > 0.6 else "black",
-            )
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour, size=min(11, 70 / len(labels)))
 
 
 @plot
@@ -78,6 +81,46 @@ def _recall(axes: Axes, models: Sequence[ModelFigures]) -> None:
 
 
 @plot
+def _roc(axes: Axes, curves: dict[str, Ranking]) -> None:
+    for label, row in curves.items():
+        axes.plot(*np.transpose(row.roc), label=_short(label))
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    _in_shares(axes, "false positive rate", "recall")
+
+
+@plot
+def _precision_recall(axes: Axes, curves: dict[str, Ranking]) -> None:
+    for label, row in curves.items():
+        axes.plot(*np.transpose(row.precision_recall), drawstyle="steps-pre", label=_short(label))
+    _in_shares(axes, "recall", "precision")
+
+
+@plot
+def _reliability(axes: Axes, calibration: Calibration) -> None:
+    counts, confidence, accuracy = np.array([(row.count, row.confidence, row.accuracy) for row in calibration.bins]).T
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.scatter(confidence, accuracy, 15 + 400 * counts / counts.sum(), alpha=0.7)
+    _in_shares(axes, "confidence (a larger dot holds more photos)", "accuracy")
+
+
+@plot
+def _attacks(axes: Axes, models: Sequence[ModelFigures]) -> None:
+    shipped, *others = models
+    lines = [(shipped, WORST, "o-"), *((model, WORST, "s--") for model in others)]
+    lines += [(shipped, attack, ":") for attack in shipped.headline if attack != WORST]
+    for model, attack, style in lines:
+        epsilons, shares = zip(
+            *((row.epsilon, row.accuracy) for row in model.robust if row.attack == attack), strict=True
+        )
+        label = f"{model.name.partition(',')[0]}, worst" if attack == WORST else findings.attack_name(attack)
+        axes.plot(epsilons, shares, style, label=label, zorder=3 if attack == WORST else 2)
+    axes.set(xscale="log", xlabel="ε", ylabel="accuracy", ylim=(-0.02, 1.02))
+    axes.set_xticks(epsilons, map(in_levels, epsilons))
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@plot
 def _cost(axes: Axes, models: Sequence[ModelFigures]) -> None:
     for model, marker in zip(models, "osx+^", strict=False):
         axes.plot(model.size_bytes / 1e6, model.host_latency_ms or 0, marker, markersize=11, label=model.name)
@@ -90,16 +133,33 @@ def _cost(axes: Axes, models: Sequence[ModelFigures]) -> None:
 
 
 @plot
-def _training(axes: Axes, history: History) -> None:
-    numbers = [epoch.epoch for epoch in history.epochs]
-    axes.plot(numbers, [epoch.accuracy for epoch in history.epochs], ".-", label="clean")
-    if history.epochs[0].pgd_accuracy is not None:
-        axes.plot(numbers, [epoch.pgd_accuracy or 0 for epoch in history.epochs], ".-", label="PGD watch")
-    axes.axvline(history.kept_epoch, color="grey", linestyle=":", label="kept")
-    axes.set(xlabel="epoch", ylabel="validation accuracy", ylim=(0, 1.02))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+def _training_accuracy(axes: Axes, history: History) -> None:
+    _by_epoch(axes, history, {"accuracy": "clean", "pgd_accuracy": "under PGD"})
+    axes.set_ylim(0, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
+@plot
+def _training_loss(axes: Axes, history: History) -> None:
+    _by_epoch(axes, history, {"loss": "validation", "pgd_loss": "under PGD", "train_loss": "training"})
+    axes.set_ylim(bottom=0)
+
+
+def _by_epoch(axes: Axes, history: History, labels: dict[str, str]) -> None:
+    for key, label in labels.items():
+        if points := [(epoch.epoch, value) for epoch in history.epochs if (value := getattr(epoch, key)) is not None]:
+            axes.plot(*np.transpose(points), ".-", label=label)
+    axes.axvline(history.kept_epoch, color="grey", linestyle=":", label="kept")
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _in_shares(axes: Axes, across: str, up: str) -> None:
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.04), ylim=(-0.02, 1.06))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
 def _short(label: str) -> str:
-    return label if len(label) <= 22 else f"{label[:9]}…{label[-12:]}"
+    # matplotlib leaves a name that starts with an underscore out of a legend, so a zero-width space goes first.
+    return "\u200b" + (label if len(label) <= 18 else f"{label[:7]}…{label[-10:]}")

@@ -5,17 +5,17 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 P = ParamSpec("P")
 
 STYLE: Any = {
-    "axes.prop_cycle": "cycler(color=['#1b7f5c', '#4c6ef5', '#e08a00', '#a347ba', '#6b7280'])",
+    "axes.prop_cycle": "cycler(color=['#1b7f5c', '#4c6ef5', '#e08a00', '#a347ba', '#6b7280', '#c92a2a'])",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 11,
@@ -30,6 +30,11 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
+def embedded(content: bytes, kind: str) -> str:
+    """An image's address that holds the image, so that the page opens offline."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
 def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("edgebean.report"),
@@ -39,15 +44,19 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["percent"] = percent
+    environment.filters.update(percent=percent, embedded=embedded)
     return environment.get_template(template).render(values)
 
 
-def plot(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
+def plot(draw: Callable[Concatenate["Axes", P], None]) -> Callable[P, str]:
     """Turn a function that draws on axes into one that returns the address of an image."""
 
     @wraps(draw)
     def as_image(*args: P.args, **kwargs: P.kwargs) -> str:
+        # The base install has no matplotlib.
+        import matplotlib
+        from matplotlib.figure import Figure
+
         buffer = io.BytesIO()
         # matplotlib warns of glyphs that its own font lacks.
         with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
@@ -57,6 +66,6 @@ def plot(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
             if axes.get_legend_handles_labels()[0]:
                 figure.legend(loc="outside upper center", ncols=3, fontsize=10)
             figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        return embedded(buffer.getvalue(), "svg+xml")
 
     return as_image

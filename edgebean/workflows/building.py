@@ -26,7 +26,7 @@ from edgebean.runtime.files import write_whole
 from edgebean.train.loop import lead_or_follow
 from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
 from edgebean.train.step import inherited_splits, train_float
-from edgebean.workflows.evaluating import DEFAULT_EPSILON, record
+from edgebean.workflows.evaluating import record
 from edgebean.workflows.search import budget_of, keep_search, search_recipe
 from edgebean.workflows.study_folder import at_size
 
@@ -86,7 +86,7 @@ def build(
         _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames, tutor)
         for profile in profiles:
             compile_target(draft, profile)
-        evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos", DEFAULT_EPSILON)
+        evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos")
         evaluations = [evaluator.evaluate(profile.name, dataset.split("val")) for profile in profiles]
         record(draft, evaluations)
         if reasons := [reason for evaluation in evaluations for reason in evaluation.reasons]:
