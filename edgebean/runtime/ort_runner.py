@@ -1,5 +1,6 @@
 """Run a graph with ONNX Runtime on the CPU."""
 
+import os
 from typing import Any, Dict, Iterable
 
 import numpy as np
@@ -19,7 +20,8 @@ class OrtRunner:
         """Without `integer_kernels`, Q/DQ is computed in float, just as the standard defines it."""
         options = session_options(threads)
         options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
-        # From bytes, a graph cannot name weights in other files.
+        # A graph may name weights in other files. Looking for them in no folder refuses that.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._session.disable_fallback()
         self._input = self._session.get_inputs()[0].name
