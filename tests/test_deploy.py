@@ -66,11 +66,20 @@ def test_deploy_status_pull_and_rollback(bundle, other_bundle, make_board, video
     edgebean("status", "--device", board.address, "--pull", tmp_path)
     records = [json.loads(line) for path in tmp_path.glob("log/*") for line in path.read_text().splitlines()]
     assert {record["bundle"] for record in records} == {first.bundle, second.bundle}
-    assert set(records[0]) == {"time", "label", "confidence", "bundle"}
+    assert set(records[0]) == {"time", "label", "confidence", "bundle", "rejected"}
     assert api.check(bundle, frames=tmp_path / "frames", fps=0).agreement.count >= 1
 
     (back,) = json.loads(edgebean("rollback", "--device", board.address, "--json").stdout)
     assert (back["status"]["bundle"], back["status"]["health"]) == (first.bundle, "running")
+
+
+def test_status_counts_flagged_frames_apart(own_bundle, make_board, video):
+    with edit(own_bundle) as draft:
+        draft.manifest.trust["cpu"].least_brightness = 256
+    board = make_board()
+    running = deploy(own_bundle, board, video).status
+    assert (running.counts, list(running.flagged)) == ({}, ["dark"])
+    assert "(dark " in edgebean("status", "--device", board.address).stdout
 
 
 def test_a_bad_release_never_leaves_the_board_down(bundle, other_bundle, own_bundle, make_board, video):

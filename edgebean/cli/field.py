@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -16,7 +16,9 @@ from edgebean.cli.devices import CAMERA_HELP
 from edgebean.errors import InputError, QualityError
 
 if TYPE_CHECKING:
-    from edgebean.workflows.deploying import DeviceReport
+    from edgebean.workflows.deploying import DeviceReport, Status
+
+COLUMNS = ("device", "health", "bundle", "model", "edgebean", "fps", "kept", "frames", "flagged")
 
 Devices = Annotated[list[str] | None, Option("--device", help="ssh://[user@]host[:port], or local. May be repeated.")]
 Hosts = Annotated[Path | None, Option(help="A file with one device on each line.")]
@@ -77,6 +79,33 @@ def _finish(reports: Sequence["DeviceReport"], as_json: bool) -> NoReturn:
     if as_json:
         print(json.dumps([report.model_dump() for report in reports]))
     else:
-        render.fleet(reports)
+        _show(reports)
     unwell = any(report.status and report.status.health not in ("running", "dark") for report in reports)
     raise typer.Exit(max(report.exit_code for report in reports) or (QualityError.exit_code if unwell else 0))
+
+
+def _show(reports: Sequence["DeviceReport"]) -> None:
+    render.table(COLUMNS, map(_row, reports))
+    for report in reports:
+        for note in _notes(report.status) if report.status else ():
+            print(f"{report.device}: {note}")
+
+
+def _row(report: "DeviceReport") -> list[object]:
+    if (status := report.status) is None:
+        return [report.device, "FAILED" if report.error else "left as it was", *[""] * (len(COLUMNS) - 2)]
+    health = status.health + (", on trial" if status.on_trial else "")
+    release = status.bundle, f"{status.target} {status.precision or ''}", status.version
+    tallies = _tally(status.counts), _tally(status.flagged)
+    return [report.device, health, *release, f"{status.fps:.1f}", status.kept_frames, *tallies]
+
+
+def _tally(counts: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{name} {count}" for name, count in counts.items())
+    return f"{sum(counts.values())} ({parts})" if counts else "0"
+
+
+def _notes(status: "Status") -> Iterator[str]:
+    yield from (note for note in (status.error, status.reason) if note and note != "deployed")
+    if any(status.dropped.values()):
+        yield "the disk cap has dropped {records} log records and {frames} frames.".format(**status.dropped)

@@ -83,6 +83,7 @@ class Deployment:
             "precision": health.get("precision"),
             "fps": health["fps"] if health["state"] == "running" else 0,
             "counts": health.get("counts", {}),
+            "flagged": health.get("flagged", {}),
             "kept_frames": len(list(self._field.folder.glob("frames/*.jpg"))),
             "dropped": health.get("dropped") or Dropped(self._field.folder).counts,
         }
