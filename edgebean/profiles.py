@@ -3,32 +3,40 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from edgebean.errors import InputError
 from edgebean.runtime.versions import is_within, version_of
 from edgebean.settings import Settings, locate, read_toml, shipped, validate
 
-CPU = "cpu"
+CPU, ANDROID = "cpu", "android"
 # Each JetPack's TensorRT holds until the next row.
 JETPACKS = {"4.6": "8.2", "5.1": "8.5", "6.0": "8.6", "6.1": "10.3", "7.0": "10.13", "7.2.2": "11.0"}
 BUNDLE_FOLDERS = ("weights", "graphs", "reference")
+# The Snapdragon 865 has no HTP, yet Qualcomm's compiler accepts it.
+SOCS_WITHOUT_HTP = (21,)
 
 Version = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)*$")]
+Provider = Literal["qnn", "nnapi", "cpu"]
 
 
 class Profile(Settings):
     # It names a folder of the bundle.
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]*$")
     description: str = ""
-    backend: Literal["onnxruntime", "tensorrt"]
-    # As in the board's device tree. With none, any machine fits.
+    backend: Literal["onnxruntime", "tensorrt", "android"]
+    # As in a board's device tree, or a phone's ro.soc.model. With none, any machine fits.
     chip: str | None = None
     int8: bool = True
     # The oldest and the newest that the graphs must suit.
     tensorrt: tuple[Version, Version] = ("8.2", "11")
+    # What ONNX Runtime can run on in a phone.
+    providers: tuple[Provider, ...] = ("cpu",)
+    # For QNN: Qualcomm's number for the chip, and the version of its NPU.
+    soc_model: int | None = Field(None, ge=1)
+    htp: int | None = Field(None, ge=68)
 
     @field_validator("name")
     @classmethod
@@ -37,10 +45,28 @@ class Profile(Settings):
             raise ValueError("every bundle has a folder of that name")
         return name
 
+    @model_validator(mode="after")
+    def _suit_the_backend(self) -> Self:
+        if self.backend != ANDROID and self.providers != (CPU,):
+            raise ValueError('only backend = "android" has providers')
+        if self.backend != "tensorrt" and not self.int8:
+            raise ValueError('only backend = "tensorrt" can do without INT8')
+        if version_of(self.tensorrt[0]) > version_of(self.tensorrt[1]):
+            raise ValueError("give the oldest TensorRT first")
+        if "qnn" in self.providers and self.soc_model in SOCS_WITHOUT_HTP:
+            raise ValueError('that chip has no NPU that QNN can use; list "nnapi" and "cpu"')
+        if "qnn" in self.providers and not (self.soc_model and self.htp):
+            raise ValueError('the provider "qnn" needs soc_model and htp')
+        return self
+
     @property
     def scheme(self) -> str | None:
         """The quantization scheme that it needs, if any."""
-        return CPU if self.backend == "onnxruntime" else "tensorrt" if self.int8 else None
+        return CPU if self.backend == "onnxruntime" else self.backend if self.int8 else None
+
+    @property
+    def accelerators(self) -> list[Provider]:
+        return [provider for provider in dict.fromkeys(self.providers) if provider != CPU]
 
     def at(self, version: str) -> "Profile":
         """The same, with graphs that need this JetPack or TensorRT at least. Their numbers do not overlap."""
@@ -59,6 +85,11 @@ class Profile(Settings):
                 "with one. Choose the board's own target, or write a profile."
             )
         return self.model_copy(update={"tensorrt": ("{}.{}".format(*version_of(wanted)), newest)})
+
+
+def context_file(target: str) -> str:
+    """Where a phone's folder has its QNN graph as Qualcomm's compiler left it."""
+    return f"{target}/model.qnn.context.onnx"
 
 
 def load_profile(target: str | Path) -> Profile:
@@ -83,3 +114,9 @@ def profiles_for(targets: Iterable[str | Path]) -> list[Profile]:
 def list_targets() -> list[Profile]:
     """Every target that ships with edgebean."""
     return [load_profile(path.stem) for path in sorted(shipped("targets").glob("*.toml"))]
+
+
+def target_for_phone(chip: str | None) -> Profile:
+    """The shipped target for a phone's chip, or else the one for any phone."""
+    phones = {profile.chip: profile for profile in list_targets() if profile.backend == ANDROID}
+    return phones.get(chip, phones[None])

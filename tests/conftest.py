@@ -9,6 +9,7 @@ from hypothesis import settings
 from edgebean import api
 from edgebean.data.synthetic import draw_dataset
 from tests.fake_board import run_board
+from tests.fake_phone import run_phone
 from tests.helpers import TINY
 from tests.loopback import run_sshd
 
@@ -94,6 +95,22 @@ def make_board(tmp_path_factory, monkeypatch):
         yield make
 
 
+@pytest.fixture(scope="session")
+def phone_bundle(bundle, leaves, tmp_path_factory):
+    path = shutil.copytree(bundle, tmp_path_factory.mktemp("bundle") / "phone")
+    api.compress(path, leaves, targets=["snapdragon-888"])
+    api.compile(path, targets=["snapdragon-888", "android-cpu"], data=leaves)
+    return path
+
+
+@pytest.fixture
+def phone(tmp_path_factory, monkeypatch):
+    with run_phone(tmp_path_factory.mktemp("phone"), monkeypatch) as running:
+        yield running
+
+
 def pytest_addoption(parser):
-    parser.addoption("--device", help="Run tests/test_backends.py on this real device, such as ssh://orin.")
+    parser.addoption(
+        "--device", help="Run tests/test_backends.py on this real device, such as ssh://orin or adb://SERIAL."
+    )
     parser.addoption("--target", help="The target for --device, where its chip does not tell: nvidia-gpu, say.")

@@ -4,6 +4,7 @@ import pytest
 
 from edgebean import api
 from edgebean.device.session import connect
+from edgebean.profiles import target_for_phone
 from tests.helpers import TINY
 
 FAKE_JETSONS = {
@@ -18,7 +19,9 @@ FAKE_JETSONS = {
 def hardware(request, leaves, tmp_path_factory):
     device, target = (request.config.getoption(name) for name in ("--device", "--target"))
     with connect(device) as session:
-        chip = session.identity.chip
+        chip, is_phone = session.identity.chip, session.identity.android_api
+    if is_phone:
+        target = target or target_for_phone(chip).name
     target = target or next((each.name for each in api.list_targets() if chip and each.chip == chip), "cpu")
     path = tmp_path_factory.mktemp("bundle") / "beans"
     api.build(leaves, path, targets=[target], **{**TINY, "epochs": 14})
@@ -33,11 +36,14 @@ def rig(request):
         return use("hardware")
     if request.param in FAKE_JETSONS:
         return use("jetson_bundle"), {"device": use("make_board")(*FAKE_JETSONS[request.param]).address}
+    if request.param == "adb":
+        phone = use("phone")
+        return use("phone_bundle"), {"device": phone.address, "aars": phone.aars, "target": "android-cpu"}
     return use("bundle"), {"device": use("board").address if request.param == "ssh" else "local"}
 
 
 def pytest_generate_tests(metafunc):
-    rigs = ["hardware"] if metafunc.config.getoption("--device") else ["local", "ssh", *FAKE_JETSONS]
+    rigs = ["hardware"] if metafunc.config.getoption("--device") else ["local", "ssh", "adb", *FAKE_JETSONS]
     metafunc.parametrize("rig", rigs, indirect=True)
 
 

@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 import subprocess
+from collections import Counter
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +15,7 @@ from edgebean.check.limits import Limits, load_limits
 from edgebean.check.result import Block, Comparison, Measurement, SoakWindow, Timing, read_result
 from edgebean.check.verdict import judge
 from edgebean.errors import InputError
+from edgebean.metrics import score
 from edgebean.report import ci
 from edgebean.report.checks import check_page
 from tests.helpers import command, contents, edgebean, slideshow, wait_until
@@ -76,6 +79,25 @@ def test_the_device_sees_turned_and_unusual_files_as_the_host_does(bundle, new_l
         image.convert("CMYK").save(f"{stem}-cmyk.jpg")
         image.resize((2000, 1600)).save(f"{stem}-large.webp")
     assert api.check(bundle, frames=tmp_path, fps=0, min_agreement=1).verdict == "pass"
+
+
+def test_dark_frames_are_flagged_and_can_fail_a_check(bundle, own_leaves, measured):
+    for path in own_leaves.glob("rust/*"):
+        Image.open(path).point(lambda level: level // 10).save(path)
+    result = api.check(bundle, frames=own_leaves, fps=0, max_flagged="20%")
+    assert result.flagged == Counter(answer.rejected for answer in api.predict(bundle, own_leaves) if answer.rejected)
+    assert result.flagged["dark"] == 10
+    (reason,) = result.reasons
+    assert re.fullmatch(r"Flagged frames: .*10 dark.* \(at most 20.0%\)", reason)
+    assert f"{min(own_leaves.glob('rust/*'))}: dark" in check_page(result)
+    assert rejudge(measured, {"max_flagged": 0.2}).verdict == "pass"
+    assert rejudge(measured, {"max_flagged": 0.2}, flagged=None).verdict == "inconclusive"
+
+
+def test_reference_inputs_are_not_cropped_a_second_time(own_bundle):
+    with edit(own_bundle) as draft:
+        draft.manifest.preprocessing.crop = 0.05
+    assert api.check(own_bundle, fps=0).reference.differing == []
 
 
 def test_a_model_that_misses_its_reference_outputs_fails(own_bundle):
@@ -168,7 +190,10 @@ def test_a_stored_baseline_that_was_far_faster_fails(bundle, new_leaves, measure
 
 def test_users_text_stays_text_in_every_report(measured):
     hostile = "<b>|*x*\x01\n"
-    result = rejudge(measured, bundle=hostile, address=hostile, left_out={hostile: "training"})
+    texts = {"bundle": hostile, "address": hostile, "left_out": {hostile: "training"}}
+    result = rejudge(measured, **texts, score=score([hostile, "=1+1"], np.arange(2), np.arange(2)))
+    assert "=1+1 100.0%" in ci.markdown(result)
+    assert "<b>" not in ci.markdown(result)
     assert "<b>" not in check_page(result)
     assert r"- \<b\>\|\*x\*  : used in training" in ci.markdown(result)
     assert (

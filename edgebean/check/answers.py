@@ -1,6 +1,5 @@
 """Run frames on the device and on the host, and keep only what each one answered."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -30,7 +29,7 @@ class Answers:
     count: int = 0
     differing: list[Difference] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    flagged: Counter[str] = field(default_factory=Counter)
+    flagged_frames: dict[str, str] = field(default_factory=dict)
     # True and predicted class by hash, so that copies of one frame count once.
     classes: dict[str, tuple[int, int]] = field(default_factory=dict)
 
@@ -47,7 +46,7 @@ class Answers:
         self.count += 1
         confidence = probabilities_of(device_logits, self._trust).max()
         if reason := reason_to_reject(pixels, labels[on_device], confidence, self._trust):
-            self.flagged[reason] += 1
+            self.flagged_frames[frame.name] = reason
         if on_device != on_host:
             self.differing.append(Difference(frame=frame.name, host=labels[on_host], device=labels[on_device]))
         if use := self._ledger.use_of(frame.digest, frame.capture):
@@ -68,9 +67,8 @@ class Answers:
 def answer_frames(session: Session, models: Sequence[Model], frames: Iterable[Frame]) -> list[Answers]:
     answers = [Answers(model) for model in models]
     for batch in _batches(frames):
-        digests = session.push([frame.encoded for frame in batch])
         for each in answers:
-            for frame, logits in zip(batch, _classify(session, each.model, digests), strict=True):
+            for frame, logits in zip(batch, _classify(session, each.model, batch), strict=True):
                 each.add(frame, logits)
     return answers
 
@@ -78,7 +76,7 @@ def answer_frames(session: Session, models: Sequence[Model], frames: Iterable[Fr
 def hold_for_timing(session: Session, frames: Sequence[Frame]) -> tuple[int, int]:
     """Have the device keep these frames, and return their width and height. Mixed sizes would blur the timings."""
     shape = frames[0].picture.shape
-    session.call("hold", digests=session.push([frame.encoded for frame in frames if frame.picture.shape == shape]))
+    session.hold([frame for frame in frames if frame.picture.shape == shape])
     return shape[1], shape[0]
 
 
@@ -87,7 +85,7 @@ def answer_reference(session: Session, model: Model) -> Agreement:
     labels = model.bundle.manifest.labels
     frames = list(reference_frames(model.bundle.read_array(REFERENCE_INPUTS)))
     expected = model.bundle.read_array(reference_file(model.graph.model))
-    found = _classify(session, model, session.push([frame.encoded for frame in frames]))
+    found = _classify(session, model, frames, cropped=True)
 
     def describe(logits: np.ndarray) -> str:
         return f"{labels[logits.argmax()]} {softmax(logits).max():.0%}"
@@ -100,8 +98,8 @@ def answer_reference(session: Session, model: Model) -> Agreement:
     return Agreement(count=len(frames), differing=differing)
 
 
-def _classify(session: Session, model: Model, digests: list[str]) -> np.ndarray:
-    logits = np.array(session.call("classify", name=model.name, digests=digests))
+def _classify(session: Session, model: Model, frames: Sequence[Frame], cropped: bool = False) -> np.ndarray:
+    logits = session.classify(model.name, frames, cropped)
     if not np.isfinite(logits).all():
         raise DeviceError(
             f"{session.name} gave outputs that are not numbers for {model.graph.file}. Do not use it there."

@@ -10,10 +10,12 @@ from typing import Any
 from edgebean import cache
 from edgebean.bundle.manifest import REFERENCE_INPUTS, Graph, reference_file
 from edgebean.bundle.reading import Bundle, host_runner
+from edgebean.check.providers import cure_for_chip, load_on_phone
 from edgebean.check.result import Loaded
+from edgebean.device.android.phone import Phone
 from edgebean.device.session import Session
 from edgebean.errors import InputError
-from edgebean.profiles import CPU, Profile
+from edgebean.profiles import ANDROID, CPU, Profile
 from edgebean.runtime.engines import Engines, key_of
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.settings import validate
@@ -43,28 +45,45 @@ def profile_in(bundle: Bundle, target: str) -> Profile:
 
 
 def profile_for(session: Session, bundle: Bundle, target: str | None) -> Profile:
-    """The named target, or else the one for the device's chip. Only a machine that is no Jetson gets `cpu` unasked."""
+    """The named target, or else the one for the device's chip. Neither a Jetson nor a phone gets `cpu` unasked."""
+    device, is_phone = session.identity, isinstance(session, Phone)
     if target is not None:
         return profile_in(bundle, target)
-    if (chip := session.identity.chip) is None:
+    if device.chip is None:
         return profile_in(bundle, CPU)
     profiles = [profile_in(bundle, name) for name in bundle.manifest.targets]
-    if profile := next((each for each in profiles if each.chip == chip), None):
-        return profile
+    fitting = [each for each in profiles if each.chip == device.chip]
+    fitting += [each for each in profiles if is_phone and each.backend == ANDROID and each.chip is None]
+    if fitting:
+        return fitting[0]
+    cure = "Build for the board (see `edgebean targets`), or pass --target cpu."
     raise InputError(
-        f"{session.name} is a {session.identity.board} ({chip}), and {bundle.path} has no target for it: it has "
-        f"{', '.join(bundle.manifest.targets)}.\nBuild for the board (see `edgebean targets`), or pass --target cpu."
+        f"{session.name} is a {device.board} ({device.chip}), and {bundle.path} has no target for it: it has "
+        f"{', '.join(bundle.manifest.targets)}.\n{cure_for_chip(device.chip) if is_phone else cure}"
     )
 
 
-def load_model(session: Session, name: str, bundle: Bundle, profile: Profile, threads: int) -> Model:
+def load_model(
+    session: Session, name: str, bundle: Bundle, profile: Profile, threads: int, provider: str | None = None
+) -> Model:
+    """On a phone, `provider` is the only one to try."""
+    if isinstance(session, Phone):
+        graph, loaded = load_on_phone(session, name, bundle, profile, threads, provider)
+    elif profile.backend == ANDROID or provider:
+        raise InputError(f"{session.name} is no phone, and a phone's target or provider needs one. Add --device adb://")
+    else:
+        graph, loaded = _load_on_board(session, name, bundle, profile, threads)
+    return Model(name, bundle, graph, host_runner(bundle.read(graph.file), graph.model), loaded)
+
+
+def _load_on_board(session: Session, name: str, bundle: Bundle, profile: Profile, threads: int) -> tuple[Graph, Loaded]:
     files = prepare(session, bundle, profile)
     preprocessing = bundle.manifest.preprocessing.model_dump(include={"size", "crop"})
     arguments = {"name": name, "backend": profile.backend, "threads": threads, **preprocessing, **files}
     reply = session.slow_call("load", arguments, _patience(profile), progress_log(session))
     choice = reply.pop("choice")
     graph = next(graph for graph in bundle.target(profile.name).graphs if graph.precision == choice["chosen"])
-    loaded = Loaded(
+    return graph, Loaded(
         target=profile.name,
         file=graph.file,
         sha256=bundle.manifest.files[graph.file],
@@ -73,7 +92,6 @@ def load_model(session: Session, name: str, bundle: Bundle, profile: Profile, th
         threads=threads,
         **reply,
     )
-    return Model(name, bundle, graph, host_runner(bundle.read(graph.file), graph.model), loaded)
 
 
 def candidates_of(bundle: Bundle, profile: Profile) -> list[dict[str, str]]:

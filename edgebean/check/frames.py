@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from edgebean.data.decode import read_photo
-from edgebean.data.folders import Photo, require_known_labels, scan
+from edgebean.data.folders import TABLE_SUFFIXES, Photo, require_known_labels, scan
 from edgebean.data.parallel import map_in_order
 from edgebean.data.video import read_video
 from edgebean.device.session import Session
@@ -35,10 +35,10 @@ class Frame:
 
 
 def frames_in(path: Path, labels: Collection[str], label: str | None) -> Iterator[Frame]:
-    """Of a folder or a video. Bad input is refused now, before the first frame is asked for."""
+    """Of a folder, a zip, a CSV or a video. Bad input is refused now, before the first frame is asked for."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of frames, or a video.")
-    if path.is_file():
+    if path.is_file() and path.suffix.lower() not in {".zip", *TABLE_SUFFIXES}:
         video = islice(read_video(path), MOST_FRAMES)
         return map_in_order(lambda frame: _from_jpeg(frame[0], as_jpeg(frame[1]), label), video)
     photos = scan(path, labels).photos
@@ -55,7 +55,7 @@ def frames_in(path: Path, labels: Collection[str], label: str | None) -> Iterato
 def camera_frames(session: Session, count: int, label: str | None) -> Iterator[Frame]:
     """From the camera that the session has open."""
     for number in range(count):
-        if not (jpeg := session.call("next_frame")):
+        if not (jpeg := session.next_frame()):
             return
         yield _from_jpeg(f"camera frame {number}", jpeg, label)
 

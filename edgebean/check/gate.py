@@ -93,6 +93,7 @@ def conditions(run: Measurement) -> dict[str, object]:
         "CPU": f"{device.cpu}, {device.cores} cores",
         "power mode": device.power_mode,
         "target": run.model.target,
+        "provider": run.model.provider,
         "thread count": run.model.threads,
     }
 

@@ -19,11 +19,11 @@ SOAK_WINDOW_SECONDS = 5.0
 def time_blocks(
     session: Session, names: Sequence[str], seconds: float, least: int = LEAST_IN_BLOCK, fps: float | None = None
 ) -> list[Block]:
-    return [Block(**block) for block in session.call("time", names=names, seconds=seconds, least=least, fps=fps)]
+    return [Block(**block) for block in session.time(names, seconds, least, fps)]
 
 
 def device_state(session: Session) -> State:
-    return State(**session.call("state"))
+    return State(**session.state())
 
 
 def tight_loop(session: Session, name: str) -> tuple[list[Block], list[float]]:

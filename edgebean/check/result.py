@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from edgebean.check.limits import Limits
-from edgebean.device.session import Identity
+from edgebean.device.base import Identity
 from edgebean.errors import InputError
 from edgebean.metrics import Score
 
@@ -69,6 +69,10 @@ class State(BaseModel):
     clocks_mhz: dict[str, float]
     temperatures_c: dict[str, float]
     peak_memory_mb: float
+    # Of a phone. The status is Android's: 0 with no throttling, 1 light, 2 moderate, up to 6.
+    battery_percent: int | None = None
+    plugged_in: bool | None = None
+    thermal_status: int | None = None
 
 
 class SoakWindow(BaseModel):
@@ -127,12 +131,30 @@ class EngineTrial(BaseModel):
         return f"{self.precision.upper()} takes {self.ms:.3f} ms, {agreement}, and has {share} of its layers in INT8"
 
 
+class ProviderTrial(BaseModel):
+    provider: str
+    file: str
+    # None, with the reason as `refusal`, if it could not run the whole graph.
+    ms: float | None = None
+    agrees: bool = False
+    refusal: str | None = None
+
+    def __str__(self) -> str:
+        title = f"{self.provider.upper()} ({self.file.rpartition('/')[2]})"
+        if self.ms is None:
+            return f"{title} did not run: {self.refusal}"
+        return f"{title} takes {self.ms:.3f} ms and {'agrees' if self.agrees else 'DISAGREES'} with the host"
+
+
 class Loaded(BaseModel):
     target: str
     file: str
     sha256: str
     precision: str
     engines: list[EngineTrial]
+    # On a phone: the one that ran, and all that were tried.
+    provider: str | None = None
+    providers: list[ProviderTrial] = []
     threads: int
     load_ms: float
     details: dict[str, Any]
@@ -161,6 +183,7 @@ class Measurement(BaseModel):
     left_out: dict[str, str]
     # How many frames were flagged, by reason. None where the model has no limits to flag by.
     flagged: dict[str, int] | None = None
+    flagged_frames: dict[str, str] = {}
     frame_size: tuple[int, int]
     tight: Timing
     # The median of the fixed work that ran after each block of `tight`.

@@ -1,5 +1,6 @@
 """One check, from the first request to the last."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,8 +9,8 @@ from itertools import chain, islice
 from edgebean.bundle.manifest import REFERENCE_INPUTS
 from edgebean.bundle.reading import Bundle
 from edgebean.check import gate, latency
-from edgebean.check.answers import TIMING_FRAMES, answer_frames, answer_reference, hold_for_timing
-from edgebean.check.backends import load_model, profile_for
+from edgebean.check.answers import TIMING_FRAMES, Answers, answer_frames, answer_reference, hold_for_timing
+from edgebean.check.backends import Model, load_model, profile_for
 from edgebean.check.frames import Frame, camera_frames, printable, reference_frames
 from edgebean.check.result import Comparison, Measurement, Timing
 from edgebean.device.session import Session
@@ -23,6 +24,7 @@ STILL_SCENE_SECONDS = 3.0
 class Plan:
     bundle: Bundle
     target: str | None
+    provider: str | None
     threads: int
     frames: Iterator[Frame] | None
     camera: str | None
@@ -38,12 +40,15 @@ class Plan:
 
 
 def measure(session: Session, plan: Plan) -> Measurement:
+    def load(name: str, bundle: Bundle) -> Model:
+        return load_model(session, name, bundle, profile_for(session, bundle, plan.target), plan.threads, plan.provider)
+
     before = latency.device_state(session)
-    model = load_model(session, "new", plan.bundle, profile_for(session, plan.bundle, plan.target), plan.threads)
+    model = load("new", plan.bundle)
     reference = answer_reference(session, model)
     frames, camera_fps = plan.frames or iter(()), None
     if plan.camera is not None:
-        camera_fps = session.call("open_camera", source=plan.camera, interval=0, patience=STILL_SCENE_SECONDS)["fps"]
+        camera_fps = session.open_camera(plan.camera, 0, STILL_SCENE_SECONDS)["fps"]
         frames = camera_frames(session, plan.count, plan.label)
     first = list(islice(frames, TIMING_FRAMES))
     if plan.camera is not None and not first:
@@ -54,16 +59,13 @@ def measure(session: Session, plan: Plan) -> Measurement:
     # Before a baseline is loaded beside it, so that the memory is this model's alone.
     memory = latency.device_state(session).peak_memory_mb
 
-    models = [model]
-    if isinstance(plan.baseline, Bundle):
-        models.append(
-            load_model(session, "old", plan.baseline, profile_for(session, plan.baseline, plan.target), plan.threads)
-        )
+    models = [model, load("old", plan.baseline)] if isinstance(plan.baseline, Bundle) else [model]
     answers, *old_answers = answer_frames(session, models, chain(first, frames))
     if plan.camera is not None:
-        session.call("close_camera")  # Its thread would compete with the tight loop.
+        session.close_camera()  # Its thread would compete with the tight loop.
     blocks, yardstick = latency.tight_loop(session, model.name)
     after = latency.device_state(session)
+    can_flag = model.graph.model in plan.bundle.manifest.trust
     run = Measurement(
         time=datetime.now(UTC),
         bundle=printable(plan.bundle.path),
@@ -76,7 +78,8 @@ def measure(session: Session, plan: Plan) -> Measurement:
         score=answers.score(),
         correct=answers.correct(),
         left_out=answers.left_out,
-        flagged=answers.flagged if model.graph.model in plan.bundle.manifest.trust else None,
+        flagged=Counter(answers.flagged_frames.values()) if can_flag else None,
+        flagged_frames=answers.flagged_frames,
         frame_size=frame_size,
         tight=Timing.of(blocks),
         yardstick_ms=yardstick,
@@ -85,20 +88,21 @@ def measure(session: Session, plan: Plan) -> Measurement:
         before=before,
         after=after.model_copy(update={"peak_memory_mb": memory}) if old_answers else after,
     )
-    if isinstance(plan.baseline, Bundle):
-        ratios, rounds = gate.against_bundle(session, "new", "old", plan.tolerance, plan.time_limit)
-        run.comparison = Comparison(
-            baseline=plan.baseline_name, kind="bundle", ratios=ratios, rounds=rounds, correct=old_answers[0].correct()
-        )
-    elif plan.baseline:
-        mismatch = gate.mismatch(run, plan.baseline)
-        run.comparison = Comparison(
-            baseline=plan.baseline_name, kind="result", mismatch=mismatch, correct=plan.baseline.correct
-        )
-        if not mismatch:
-            run.comparison.ratios = gate.against_stored(
-                session, model.name, run, plan.baseline, plan.tolerance, plan.time_limit
-            )
+    if old_answers:
+        run.comparison = _against_bundle(session, plan, old_answers[0])
+    elif isinstance(plan.baseline, Measurement):
+        run.comparison = _against_result(session, plan, run, plan.baseline)
     if plan.soak_minutes:
         run.soak = latency.soak(session, model.name, plan.soak_minutes)
     return run
+
+
+def _against_bundle(session: Session, plan: Plan, old: Answers) -> Comparison:
+    ratios, rounds = gate.against_bundle(session, "new", "old", plan.tolerance, plan.time_limit)
+    return Comparison(baseline=plan.baseline_name, kind="bundle", ratios=ratios, rounds=rounds, correct=old.correct())
+
+
+def _against_result(session: Session, plan: Plan, run: Measurement, old: Measurement) -> Comparison:
+    mismatch = gate.mismatch(run, old)
+    ratios = {} if mismatch else gate.against_stored(session, "new", run, old, plan.tolerance, plan.time_limit)
+    return Comparison(baseline=plan.baseline_name, kind="result", mismatch=mismatch, ratios=ratios, correct=old.correct)

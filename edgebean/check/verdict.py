@@ -6,9 +6,12 @@ import numpy as np
 
 from edgebean.check.limits import Limits
 from edgebean.check.result import GATED_STAGES, STAGES, Agreement, CheckResult, Measurement, Outcome, Verdict
+from edgebean.profiles import CPU
 from edgebean.statistics import paired_loss
 
 SIGNIFICANCE = 0.05
+# Android's "moderate".
+THROTTLED = 2
 
 
 def judge(run: Measurement, limits: Limits, labels: Collection[str]) -> CheckResult:
@@ -19,6 +22,7 @@ def judge(run: Measurement, limits: Limits, labels: Collection[str]) -> CheckRes
         ),
         *_accuracy(run, limits, labels),
         _flagged(run, limits.max_flagged),
+        *_phone(run),
         *_resources(run, limits),
         *_baseline_latency(run, limits),
         _baseline_accuracy(run, limits),
@@ -86,6 +90,19 @@ def _flagged(run: Measurement, most: float | None) -> Outcome:
     if most is None:
         return Outcome(name=name, status="unchecked", detail=f"{detail}, with no limit")
     return Outcome(name=name, status="pass" if share <= most else "fail", detail=f"{detail} (at most {most:.1%})")
+
+
+def _phone(run: Measurement) -> Iterator[Outcome]:
+    if accelerated := [trial for trial in run.model.providers if trial.provider != CPU]:
+        if working := [trial.provider.upper() for trial in accelerated if trial.agrees]:
+            yield Outcome(name="Accelerator", status="pass", detail=f"{' and '.join(working)} ran the whole graph")
+        else:
+            was_wrong = any(trial.ms is not None for trial in accelerated)
+            detail = f"{'; '.join(map(str, accelerated))}. To judge the CPU alone, pass --provider cpu"
+            yield Outcome(name="Accelerator", status="fail" if was_wrong else "inconclusive", detail=detail)
+    if (run.after.thermal_status or 0) >= THROTTLED:
+        detail = "the phone became hot enough to slow itself; let it cool, out of its case and off the charger"
+        yield Outcome(name="Thermal state", status="inconclusive", detail=detail)
 
 
 def _resources(run: Measurement, limits: Limits) -> Iterator[Outcome]:

@@ -14,7 +14,14 @@ from edgebean.cli.app import BundlePath, Device, Json, app
 from edgebean.errors import DeviceError
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
-CAMERA_HELP = "On the device: an index, /dev/videoN, csi:N, an rtsp:// address, a GStreamer pipeline or a video file."
+CAMERA_HELP = (
+    "On the device: an index, /dev/videoN, csi:N, an rtsp:// address, a GStreamer pipeline or a video file. "
+    "On a phone: an index, or `app` to take photos by hand."
+)
+
+Aars = Annotated[
+    list[Path] | None, Option("--aar", help="An Android archive, in place of the pinned downloads. May be repeated.")
+]
 
 
 @app.command()
@@ -40,12 +47,14 @@ def capture(
 @app.command()
 def check(
     bundle: BundlePath,
-    frames: Annotated[Path | None, Option(help="A folder of frames, in class folders or not, or a video.")] = None,
+    frames: Annotated[Path | None, Option(help="A folder (with class folders or not), zip, CSV or video.")] = None,
     camera: Annotated[str | None, Option(help=CAMERA_HELP)] = None,
     count: Annotated[int, Option(min=1, help="How many frames to take from the camera.")] = 100,
     label: Annotated[str | None, Option(help="The class of the frames that have none.")] = None,
     device: Device = "local",
     target: Annotated[str | None, Option(help="Which target to run. The default suits the device.")] = None,
+    provider: Annotated[str | None, Option(help="On a phone: qnn, nnapi or cpu. The default is the fastest.")] = None,
+    aar: Aars = None,
     threads: Annotated[int, Option(min=1, max=256, help="CPU threads for the model and the preprocessing.")] = 1,
     fps: Annotated[float | None, Option(help="The camera's pace: its own or 30. 0 leaves that timing out.")] = None,
     soak: Annotated[float, Option(min=0, max=1440, metavar="MINUTES", help="Then run flat out for this long.")] = 0,
@@ -63,7 +72,7 @@ def check(
     tolerance: Annotated[str | None, Option(metavar="SHARE", help="Slower than the baseline. [default: 5%]")] = None,
     max_accuracy_drop: Annotated[str | None, Option(metavar="SHARE", help="Below the baseline. [default: 2%]")] = None,
     time_limit: Annotated[float, Option(min=0, help="Seconds to sample against the baseline, at most.")] = 20,
-    wait: Annotated[float, Option(min=0, help="Seconds to wait for another check on the device.")] = 900,
+    wait: Annotated[float, Option(min=0, help="Seconds to wait for another check, or for a phone to cool.")] = 900,
     save: Annotated[Path | None, Option(help="Store the result: as a .json file, or in a folder.")] = None,
     junit: Annotated[Path | None, Option(help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, Option(help="Write a Markdown summary.")] = None,
@@ -92,6 +101,8 @@ def check(
         label=label,
         device=device,
         target=target,
+        provider=provider,
+        aars=aar or (),
         threads=threads,
         fps=fps,
         soak_minutes=soak,
@@ -132,10 +143,11 @@ def trend(
 def doctor(
     device: Device = "local",
     install: Annotated[bool, Option("--install", help="Bring missing libraries over from this host.")] = False,
+    aar: Aars = None,
     as_json: Json = False,
 ) -> None:
     """Say what is missing here or on a device."""
-    findings = api.doctor(device, install=install)
+    findings = api.doctor(device, install=install, aars=aar or ())
     if as_json:
         print(json.dumps([asdict(finding) for finding in findings]))
     else:

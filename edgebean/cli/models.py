@@ -12,6 +12,7 @@ from typer import Argument, Option
 from edgebean import api
 from edgebean.cli import render
 from edgebean.cli.app import BundlePath, Json, Skip, app
+from edgebean.cli.devices import Aars
 from edgebean.errors import InputError, QualityError
 
 Data = Annotated[list[Path], Argument(help="Folders of class folders, zips of them, or CSV files of paths and labels.")]
@@ -168,18 +169,21 @@ def compress(
 def compile_(
     bundle: BundlePath,
     target: Targets = None,
-    device: Annotated[str | None, Option(help="Also build the engine on this device, with its TensorRT.")] = None,
+    device: Annotated[str | None, Option(help="Also build the engine on this device, or try each provider.")] = None,
+    data: Annotated[list[Path] | None, Option(help="Photos whose test split scores Qualcomm's simulator.")] = None,
+    aar: Aars = None,
     as_json: Json = False,
 ) -> None:
     """Make a target's graphs from the compressed model."""
-    loaded = api.compile(bundle, targets=target or ["cpu"], device=device)
+    loaded = api.compile(bundle, targets=target or ["cpu"], device=device, data=data or (), aars=aar or ())
     if as_json:
         print(json.dumps([model.model_dump() for model in loaded]))
         return
     for model in loaded:
         print(
-            f"{model.target}: {model.precision.upper()} is kept, on {model.details['runtime']}",
+            f"{model.target}: {(model.provider or model.precision).upper()} is kept, on {model.details['runtime']}",
             *model.engines,
+            *model.providers,
             sep="\n  ",
         )
 

@@ -13,6 +13,7 @@ from edgebean.runtime.protocol import Message, encode, receive
 
 DEVICE_SILENCE_SECONDS = 30.0
 HEARTBEAT_SECONDS = 2.0
+CLOSING_SECONDS = 3.0
 
 
 class Link:
@@ -42,7 +43,7 @@ class Link:
             except queue.Empty:
                 self._process.kill()
                 raise DeviceError(
-                    f"{self._name} has hung: it said nothing for {patience:.0f} s. Check its load, power and network."
+                    f"{self._name} has hung: it said nothing for {patience:.0f} s. Check its load, power and cable."
                 ) from None
             if message is None:
                 raise self._ended()
@@ -57,7 +58,7 @@ class Link:
     def close(self) -> None:
         self._outgoing.put(None)
         try:
-            self._process.wait(3)
+            self._process.wait(CLOSING_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -1,9 +1,7 @@
-"""One connection to a device's agent. Every request and every file of a command goes through it."""
+"""One connection to a device. On a board, every request and every file of a command goes through its agent."""
 
 import hashlib
 import io
-import logging
-import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,15 +9,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
 
 from edgebean import runtime
+from edgebean.device.android.adb import SCHEME, find_phone
+from edgebean.device.base import Identity, Session, Shot
 from edgebean.device.link import Link
 from edgebean.device.transports import is_attended, transport_for
-from edgebean.errors import DeviceError
 from edgebean.runtime.protocol import MARK, encode
-
-log = logging.getLogger(__name__)
 
 RUNTIME = Path(runtime.__file__).parent
 # One short line that any login shell passes on unchanged. All else arrives on standard input.
@@ -35,29 +32,10 @@ CHUNKS_IN_FLIGHT = 8
 PROMPT_SECONDS = 120.0
 
 
-class Identity(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    name: str
-    unit: str
-    board: str | None
-    chip: str | None
-    l4t: str | None
-    cpu: str
-    cores: int
-    architecture: str
-    system: str
-    power_mode: str | None
-
-
-class Session:
+class AgentSession(Session):
     def __init__(self, name: str, link: Link) -> None:
-        self.name = name
-        self.bytes_sent = 0
-        self._link = link
-
-    def call(self, request: str, /, **arguments: Any) -> Any:
-        return self.slow_call(request, arguments)
+        self.name, self._link = name, link
+        self._bytes_sent = _start_agent(link)
 
     def slow_call(
         self,
@@ -73,8 +51,11 @@ class Session:
     def identity(self) -> Identity:
         return Identity(**self.call("identity"))
 
+    @property
+    def bytes_sent(self) -> int:
+        return self._bytes_sent
+
     def push(self, contents: Sequence[bytes]) -> list[str]:
-        """Copy those of these files that the device lacks, and return the hash that names each one there."""
         digests = [hashlib.sha256(content).hexdigest() for content in contents]
         by_digest = dict(zip(digests, contents, strict=True))
         unanswered = 0
@@ -86,31 +67,50 @@ class Session:
                 if (unanswered := unanswered + 1) > CHUNKS_IN_FLIGHT:
                     self._link.reply()
                     unanswered -= 1
-            self.bytes_sent += len(content)
+            self._bytes_sent += len(content)
         for _ in range(unanswered):
             self._link.reply()
         return digests
 
-    def take_turn(self, wait_seconds: float) -> None:
-        """Wait until no other check runs on the device. The turn ends with the session."""
-        deadline = time.monotonic() + wait_seconds
-        if self.call("take_turn"):
-            return
-        log.info("Another check is running on %s. Waiting for it.", self.name)
-        while not self.call("take_turn"):
-            if time.monotonic() > deadline:
-                raise DeviceError(f"{self.name} was busy with another check for {wait_seconds:.0f} s. Raise --wait.")
-            # Seldom, because the other check is timing.
-            time.sleep(1)
+    def state(self) -> dict[str, Any]:
+        return self.call("state")
+
+    def classify(self, model: str, frames: Sequence[Shot], cropped: bool = False) -> np.ndarray:
+        digests = self.push([frame.encoded for frame in frames])
+        return np.array(self.call("classify", name=model, digests=digests, cropped=cropped))
+
+    def hold(self, frames: Sequence[Shot]) -> None:
+        self.call("hold", digests=self.push([frame.encoded for frame in frames]))
+
+    def time(self, models: Sequence[str], seconds: float, least: int, fps: float | None) -> list[dict[str, Any]]:
+        return self.call("time", names=models, seconds=seconds, least=least, fps=fps)
+
+    def open_camera(self, source: str, interval: float, patience: float) -> dict[str, Any]:
+        return self.call("open_camera", source=source, interval=interval, patience=patience)
+
+    def next_frame(self) -> bytes:
+        return self.call("next_frame") or b""
+
+    def close_camera(self) -> None:
+        self.call("close_camera")
+
+    def _try_turn(self) -> bool:
+        return self.call("take_turn")
 
 
 @contextmanager
-def connect(device: str) -> Iterator[Session]:
-    transport = transport_for(device)
-    with closing(Link(transport.name, transport.python("-c", FIRST_LINE), transport.cure)) as link:
-        session = Session(transport.name, link)
-        session.bytes_sent = _start_agent(link)
-        yield session
+def connect(device: str, aars: Sequence[str | Path] = ()) -> Iterator[Session]:
+    """`aars` are Android archives that a phone gets its libraries from, in place of the pinned downloads."""
+    if device.startswith(SCHEME):
+        # Late, since it needs OpenCV, which nothing else here does.
+        from edgebean.device.android.phone import Phone
+
+        with closing(Phone(find_phone(device), [Path(aar) for aar in aars])) as phone:
+            yield phone
+    else:
+        transport = transport_for(device)
+        with closing(Link(transport.name, transport.python("-c", FIRST_LINE), transport.cure)) as link:
+            yield AgentSession(transport.name, link)
 
 
 @cache

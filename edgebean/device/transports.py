@@ -1,4 +1,4 @@
-"""How to start a program on each kind of device."""
+"""How to start a program on each kind of board."""
 
 import os
 import re
@@ -85,4 +85,4 @@ def transport_for(device: str) -> Transport:
         port = ("-p", match["port"]) if match["port"] else ()
         return Ssh(device, (*user, *port, "--", match["host"] or match["ipv6"]))
     shown = re.sub(r"(://[^:@]*):.*@", r"\1:***@", device)
-    raise InputError(f'"{shown}" is not a device. Write local, or ssh://[user@]host[:port].')
+    raise InputError(f'"{shown}" is not a device. Write local, ssh://[user@]host[:port] or adb://[serial].')

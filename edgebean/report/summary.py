@@ -20,6 +20,12 @@ def facts(result: CheckResult) -> list[tuple[str, str]]:
     }
     if model.engines:
         rows["Engine"] = f"{model.precision.upper()} was kept. " + ". ".join(map(str, model.engines))
+    if model.provider:
+        rows["Provider"] = f"{model.provider.upper()} was kept. " + "; ".join(map(str, model.providers))
+    if after.battery_percent is not None:
+        rows["Battery"] = f"{after.battery_percent}%, {'plugged in' if after.plugged_in else 'not plugged in'}"
+    if before.thermal_status is not None:
+        rows["Thermal status"] = f"{before.thermal_status} to {after.thermal_status}, where 0 is no throttling"
     if result.energy_mj:
         rows["Energy"] = f"{result.energy_mj:.2f} mJ a frame, for the whole board in the tight loop"
     if result.score:
@@ -51,6 +57,7 @@ def named_frames(result: CheckResult) -> dict[str, list[str]]:
     differing = [*result.reference.differing, *(result.agreement.differing if result.agreement else ())]
     lists = {
         "Differ from the host": [f"{each.frame}: host {each.host}, device {each.device}" for each in differing],
+        "Flagged": [f"{name}: {reason}" for name, reason in result.flagged_frames.items()],
         "Left out of accuracy": [f"{name}: used in {use}" for name, use in result.left_out.items()],
     }
     return {f"{heading} ({len(lines)})": lines for heading, lines in lists.items() if lines}

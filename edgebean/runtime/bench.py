@@ -63,8 +63,9 @@ class Bench:
     def select_engine(self, candidates: Candidates, inputs: str) -> Dict[str, Any]:
         return select(self._engines, *self._paths(candidates, inputs), self._tick)
 
-    def classify(self, name: str, digests: List[str]) -> List[List[float]]:
+    def classify(self, name: str, digests: List[str], cropped: bool) -> List[List[float]]:
         runner, size, crop = self._models[name]
+        crop = None if cropped else crop
         return [runner.run(preprocess(self._decode(digest), size, True, crop)).tolist() for digest in digests]
 
     def hold(self, digests: List[str]) -> None:

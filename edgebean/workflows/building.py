@@ -12,7 +12,7 @@ from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft, edit
 from edgebean.check.backends import TENSORRT_START_SECONDS, load_model
 from edgebean.check.result import Loaded
-from edgebean.compile.step import compile_target
+from edgebean.compile.step import compile_target, require_backbone_fits
 from edgebean.compress.presets import load_preset
 from edgebean.compress.step import compress_scheme
 from edgebean.data.dataset import Dataset, load_dataset
@@ -73,6 +73,7 @@ def build(
     lead_or_follow()
     tutor, options = _teacher(teacher, options)
     start, settings = _starting_point(start_from, out, recipe, options)
+    require_backbone_fits(settings, profiles)
     with edit(out, create=True) as draft:
         dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
         calibration_frames = _frames(frames, dataset, skip_unreadable)
@@ -85,7 +86,7 @@ def build(
             keep_search(draft, search)
         _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames, tutor)
         for profile in profiles:
-            compile_target(draft, profile)
+            compile_target(draft, profile, dataset)
         evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos")
         evaluations = [evaluator.evaluate(profile.name, dataset.split("val")) for profile in profiles]
         record(draft, evaluations)
@@ -153,18 +154,32 @@ def compress(
     return Bundle(bundle)
 
 
-def compile(bundle: Place, *, targets: Sequence[Place] = (CPU,), device: str | None = None) -> list[Loaded]:
-    """Make each target's files. With a device, suit them to it, build its engines, and return what it loaded."""
+def compile(
+    bundle: Place,
+    *,
+    targets: Sequence[Place] = (CPU,),
+    device: str | None = None,
+    data: Place | Sequence[Place] = (),
+    aars: Sequence[Place] = (),
+) -> list[Loaded]:
+    """Make each target's files. With a device, suit them to it, build its engines, and return what it loaded.
+
+    Qualcomm's simulator is scored on the test photos of `data`. `aars` replace a phone's pinned libraries.
+    """
     profiles = [load_profile(target) for target in targets]
     with ExitStack() as stack:
-        session = None if device is None else stack.enter_context(connect(device))
+        session = None if device is None else stack.enter_context(connect(device, aars))
         if session:
             profiles = [_as_on_device(session, profile) for profile in profiles]
         with edit(bundle) as draft:
             if CPU not in {*draft.manifest.targets, *(profile.name for profile in profiles)}:
                 compile_target(draft, load_profile(CPU))
+            dataset = None
+            if data:
+                settings = load_recipe(None, {}, base=draft.manifest.recipe)
+                dataset = _photos(data, (), None, False, settings, draft, None, draft.manifest.labels)
             for profile in profiles:
-                compile_target(draft, profile)
+                compile_target(draft, profile, dataset)
         if session is None:
             return []
         session.take_turn(TURN_SECONDS)

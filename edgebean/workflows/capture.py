@@ -50,18 +50,18 @@ def capture(
     name = f"capture-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
     frames: list[Path] = []
     with connect(device) as session:
-        source = session.call("open_camera", source=camera, interval=interval, patience=patience)
+        source = session.open_camera(camera, interval, patience)
         origin = {"capture": name, "camera": source["name"], "device": session.identity.name}
         try:
             for number in track(range(count), "Capturing"):
-                if not (jpeg := session.call("next_frame")):
+                if not (jpeg := session.next_frame()):
                     break
                 path = folder / f"{name}-{number:05}.jpg"
                 write_whole(path, _with_origin(jpeg, origin))
                 frames.append(path)
         except DeviceError as error:
             raise DeviceError(f"{error}\nThe {len(frames)} frames taken before that are in {folder}.") from None
-        session.call("close_camera")
+        session.close_camera()
     if len(frames) < count:
         cause = "the scene stopped changing; move the camera or the leaf" if source["live"] else "the video ended"
         log.warning("Kept %d of %d frames: %s.", len(frames), count, cause)

@@ -1,7 +1,7 @@
 """`check` and `trend`."""
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from edgebean.device.session import connect
 from edgebean.device.transports import LOCAL
 from edgebean.errors import EdgebeanError, InputError, closest
 from edgebean.report import ci
+from edgebean.report.checks import check_page, trend_page
 from edgebean.runtime.files import write_whole
 
 Place = str | Path
@@ -33,6 +34,8 @@ def check(
     label: str | None = None,
     device: str = LOCAL,
     target: str | None = None,
+    provider: str | None = None,
+    aars: Sequence[Place] = (),
     threads: int = 1,
     fps: float | None = None,
     soak_minutes: float = 0,
@@ -48,7 +51,8 @@ def check(
 ) -> CheckResult:
     """Measure a bundle on a device and judge it. `limit_options` override the keys of the `limits` file.
 
-    `time_limit` bounds the sampling against a baseline, and `wait` the wait for another check on the device.
+    `time_limit` bounds the sampling against a baseline, and `wait` the wait for another check on the device, or
+    for a hot phone to cool. On a phone, `provider` is the only one to try, and `aars` replace the pinned libraries.
     """
     reports = _Reports(device, junit, markdown, report)
     # First, so that a run which is killed cannot leave the last run's pass behind.
@@ -68,6 +72,7 @@ def check(
         plan = Plan(
             bundle=opened,
             target=target,
+            provider=provider and provider.lower(),
             threads=threads,
             frames=None if frames is None else frames_in(Path(frames), labels, label),
             camera=camera,
@@ -80,7 +85,7 @@ def check(
             tolerance=judged_by.tolerance,
             time_limit=time_limit,
         )
-        with connect(device) as session:
+        with connect(device, aars) as session:
             session.take_turn(wait)
             result = judge(measure(session, plan), judged_by, labels)
     except EdgebeanError as error:
@@ -100,8 +105,6 @@ def trend(results: Iterable[Place], *, tolerance: float = 0.05, report: Place | 
         raise InputError("There are no stored results there. Store some with `edgebean check --save FOLDER`.")
     series = trends(map(read_result, files), tolerance)
     if report is not None:
-        from edgebean.report.checks import trend_page
-
         write_whole(Path(report), trend_page(series, tolerance).encode())
     return series
 
@@ -135,9 +138,6 @@ class _Reports:
         _write(self._junit, ci.junit(result.outcomes, self._device))
         _write(self._markdown, ci.markdown(result).encode())
         if self._page is not None:
-            # matplotlib takes longer to import than a small check takes to run.
-            from edgebean.report.checks import check_page
-
             _write(self._page, check_page(result).encode())
 
 

@@ -26,10 +26,11 @@ from edgebean.check.backends import (
     profile_in,
     progress_log,
 )
+from edgebean.device.android.adb import SCHEME
 from edgebean.device.session import Session, connect, runtime_archive
 from edgebean.device.transports import transport_for
 from edgebean.errors import DeviceError, EdgebeanError, InputError
-from edgebean.profiles import CPU, Profile
+from edgebean.profiles import ANDROID, CPU, Profile
 from edgebean.runtime.files import write_whole
 from edgebean.runtime.program import PAYLOAD
 from edgebean.runtime.releases import FORMAT_VERSION, RUNTIME, SETTINGS
@@ -38,6 +39,7 @@ from edgebean.settings import read_text
 Place = str | Path
 
 MOST_AT_ONCE = 32
+FOR_PHONES = "A phone runs the model inside your app: put its target's folder of the bundle there."
 STORED_NAME = re.compile(r"(log|frames)/\w[\w.-]*")
 
 
@@ -65,6 +67,8 @@ class Status(BaseModel):
     precision: str | None
     fps: float
     counts: dict[str, int]
+    # Frames whose answer was not to be trusted, by reason. They are not among `counts`.
+    flagged: dict[str, int]
     kept_frames: int
     dropped: dict[str, int]
 
@@ -110,7 +114,7 @@ def deploy(
 def package(bundle: Place, file: Place, *, target: str | None = None, service: Service = Service()) -> Path:
     """Write one file that installs the bundle with `python3 FILE`, with no host and no network."""
     opened = Bundle(bundle)
-    others = [name for name in opened.manifest.targets if name != CPU]
+    others = [name for name in opened.manifest.targets if name != CPU and profile_in(opened, name).backend != ANDROID]
     if target is None and len(others) > 1:
         raise InputError(f"A package holds one target. Choose with --target: {', '.join(opened.manifest.targets)}.")
     settings, files = _release(opened, profile_in(opened, target or next(iter(others), CPU)), service)
@@ -149,6 +153,8 @@ def rollback(
 
 def _release(bundle: Bundle, profile: Profile, service: Service) -> tuple[dict[str, Any], dict[str, bytes]]:
     """A release's settings, and its files by name. The weights and the other targets stay at home."""
+    if profile.backend == ANDROID:
+        raise InputError(f"{profile.name} is a phone's target. {FOR_PHONES}")
     candidates = candidates_of(bundle, profile)
     names = [REFERENCE_INPUTS, *(each[part] for each in candidates for part in ("graph", "expected"))]
     files = {name: bundle.read(name) for name in names}
@@ -185,6 +191,8 @@ def _addresses(devices: Sequence[str], hosts: Place | None) -> list[str]:
     if not addresses:
         raise InputError("No device is named. Give --device, or --hosts with one address on each line.")
     for address in addresses:
+        if address.startswith(SCHEME):
+            raise InputError(f"{address} is a phone. {FOR_PHONES}")
         transport_for(address)
     return list(dict.fromkeys(addresses))
 

@@ -1,13 +1,22 @@
 """What a device has and lacks."""
 
 import logging
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from edgebean.device.session import Identity, connect
+from edgebean.device.android import libraries, readings
+from edgebean.device.android.phone import Phone, heat_of
+from edgebean.device.android.providers import PINNED
+from edgebean.device.base import Identity
+from edgebean.device.session import connect
 from edgebean.device.transports import LOCAL
 from edgebean.device.wheels import PACKAGES, download_wheel
+from edgebean.errors import EdgebeanError
+from edgebean.profiles import target_for_phone
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +34,14 @@ class Finding:
     required: bool = True
 
 
-def doctor(device: str = LOCAL, *, install: bool = False) -> list[Finding]:
-    """`install` brings missing libraries over from the host, into edgebean's own folder on the device."""
-    with connect(device) as session:
+def doctor(device: str = LOCAL, *, install: bool = False, aars: Sequence[str | Path] = ()) -> list[Finding]:
+    """`install` brings missing libraries over from the host, into edgebean's own folder on the device.
+
+    For a phone, it downloads them to the host. `aars` replace those downloads.
+    """
+    with connect(device, aars) as session:
+        if isinstance(session, Phone):
+            return list(_phone_findings(session, install))
         identity, survey = session.identity, session.slow_call("survey", {}, SLOW_SECONDS)
         for module in PACKAGES if install else ():
             # Surveyed anew each time, since one library may fail only for want of another.
@@ -64,6 +78,39 @@ def _device_findings(identity: Identity, survey: dict[str, Any], device: str) ->
         findings.append(Finding("TensorRT", survey["problems"]["tensorrt"], cure, required=bool(identity.chip)))
     cure = None if survey["gstreamer"] else "Only CSI cameras and pipelines need it. Use the system's OpenCV for those."
     findings.append(Finding("GStreamer", "in OpenCV" if survey["gstreamer"] else "not in OpenCV", cure, required=False))
-    cure = None if survey["free_mb"] >= LEAST_FREE_MB else f"Free at least {LEAST_FREE_MB} MB there."
-    findings.append(Finding("storage", f"{survey['free_mb']:,.0f} MB free in {survey['home']}", cure))
-    return findings
+    return [*findings, _storage(survey["free_mb"], survey["home"])]
+
+
+def _phone_findings(phone: Phone, install: bool) -> Iterator[Finding]:
+    identity = phone.identity
+    profile = target_for_phone(identity.chip)
+    yield Finding("device", f"{identity.board}: {identity.chip}, {identity.cores} cores, {identity.system}")
+    yield Finding("target", f"{profile.name}, with {', '.join(profile.providers)}")
+    yield _storage(phone.storage.free_bytes() / 1e6, phone.storage.home)
+    yield _tried("runner", "starts on the phone", phone.start_control)
+    if phone.aars:
+        yield _tried("ONNX Runtime", "in the given archives", lambda: libraries.libraries_for(profile.htp, phone.aars))
+    for library in () if phone.aars else PINNED:
+        if profile.htp or not library.for_qnn:
+            path = libraries.fetch(library) if install else libraries.cached(library)
+            cure = None if path else "The first check downloads it; so does `doctor --install`."
+            yield Finding(library.coordinates, "downloaded" if path else "not downloaded", cure, required=False)
+    state = readings.state(phone.adb)
+    heat = heat_of(state)
+    found = f"{state['battery_percent']}% charged, {heat or 'cool'}"
+    yield Finding("battery", found, heat and "A check waits until the phone has cooled.", required=False)
+    cure = None if shutil.which("scrcpy") else "Install scrcpy 2.2 or later for live frames, or use `--camera app`."
+    yield Finding("scrcpy", "not installed" if cure else "installed", cure, required=False)
+
+
+def _tried(subject: str, success: str, attempt: Callable[[], object]) -> Finding:
+    try:
+        attempt()
+    except EdgebeanError as error:
+        return Finding(subject, "not ready", str(error))
+    return Finding(subject, success)
+
+
+def _storage(free_mb: float, home: str) -> Finding:
+    cure = None if free_mb >= LEAST_FREE_MB else f"Free at least {LEAST_FREE_MB} MB there."
+    return Finding("storage", f"{free_mb:,.0f} MB free in {home}", cure)

@@ -1,0 +1,3 @@
+package ai.onnxruntime.providers
+
+enum class NNAPIFlags { CPU_DISABLED }
