@@ -9,7 +9,10 @@ import onnx
 import onnxruntime
 
 from edgebean.bundle.manifest import Graph
+from edgebean.compile.class_token import keep_class_token_only
 from edgebean.compile.integer import quantize_biases, read_pixels_as_quantized
+from edgebean.compile.stem import widen_stem
+from edgebean.compile.tokens import gelu_by_tanh, token_layers_as_gemm
 from edgebean.compress.graph import DQ, GraphEditor
 from edgebean.errors import QualityError
 from edgebean.profiles import CPU, Profile
@@ -27,7 +30,11 @@ def graphs(profile: Profile) -> list[Graph]:
 def lower(source: bytes, *_: object) -> bytes:
     graph = GraphEditor(source)
     read_pixels_as_quantized(graph)
+    keep_class_token_only(graph)
+    gelu_by_tanh(graph)
+    token_layers_as_gemm(graph)
     quantize_biases(graph)
+    widen_stem(graph)
     return graph.to_bytes()
 
 
@@ -43,6 +50,8 @@ def lint(compiled: bytes, *_: object) -> None:
             f"ONNX Runtime would run {in_float} of {len(graph.of_kind('Conv'))} convolutions in float.\n"
             "Choose a backbone of plain convolutions, such as a MobileNet, a ResNet or an EfficientNet."
         )
+    if in_float := kernels["Gemm"] + kernels["FusedGemm"]:
+        raise QualityError(f"ONNX Runtime would run {in_float} linear layers in float. Choose another backbone.")
 
 
 def kernels_of(graph: bytes) -> Counter[str]:

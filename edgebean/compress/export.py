@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from edgebean.bundle.manifest import Manifest
 from edgebean.compress.graph import DQ, INPUT, OUTPUT, GraphEditor, Q, attribute
 from edgebean.compress.rounding import Rounding
+from edgebean.compress.simplify import drop_covered_clamps, fold_constants, fold_padding
 from edgebean.errors import InputError
 from edgebean.train.network import PIXEL_CENTRE, Network
 
@@ -23,12 +24,14 @@ def export(network: Network, manifest: Manifest) -> bytes:
     size = manifest.preprocessing.size
     graph = GraphEditor(_trace(network, size, manifest.recipe["backbone"]))
     _take_pixels(graph, size, network.pixel_scale)
-    for_weights = [part for part in network.modules() if isinstance(part, Rounding) and part.scale.ndim]
-    _store_weights_as_integers(graph, max((int(part.levels[1]) for part in for_weights), default=0))
-    _drop_covered_clamps(graph)
     graph.model.graph.output[0].CopyFrom(
         helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, (1, len(manifest.labels)))
     )
+    fold_constants(graph)
+    fold_padding(graph)
+    for_weights = [part for part in network.modules() if isinstance(part, Rounding) and part.scale.ndim]
+    _store_weights_as_integers(graph, max((int(part.levels[1]) for part in for_weights), default=0))
+    drop_covered_clamps(graph)
     helper.set_model_props(
         graph.model, {"labels": json.dumps(manifest.labels), "preprocessing": manifest.preprocessing.model_dump_json()}
     )
@@ -65,7 +68,7 @@ def _take_pixels(graph: GraphEditor, size: int, pixel_scale: float) -> None:
 def _store_weights_as_integers(graph: GraphEditor, largest: int) -> None:
     """QuantizeLinear clips at 8 bits only, so the narrower range that training kept to is applied here."""
     for quantize in graph.of_kind(Q):
-        if quantize.input[0] not in graph.constants:
+        if quantize.input[0] not in graph.constants or graph.constants[quantize.input[2]].dtype != np.int8:
             continue
         weights = graph.constants[quantize.input[0]]
         scale, _ = graph.scale_and_zero(quantize)
@@ -78,20 +81,3 @@ def _store_weights_as_integers(graph: GraphEditor, largest: int) -> None:
         if (turn := graph.only_reader(dequantize.output[0], "Transpose")) and attribute(turn, "perm") == [1, 0]:
             turned = graph.add(DQ, [graph.constant(integers.T), *dequantize.input[1:]], axis=1)
             graph.redirect(turn.output[0], turned)
-
-
-def _drop_covered_clamps(graph: GraphEditor) -> None:
-    """Remove each ReLU or ReLU6 whose quantizer already clips at least as tightly."""
-    for clamp in graph.of_kind("Relu", "Clip"):
-        if (quantize := graph.only_reader(clamp.output[0], Q)) is None:
-            continue
-        scale, zero = graph.scale_and_zero(quantize)
-        bounds = [graph.constants.get(name) for name in clamp.input[1:]] or [np.array(0), np.array(np.inf)]
-        if len(bounds) != 2 or bounds[0] is None or bounds[1] is None:
-            continue
-        levels = np.iinfo(zero.dtype)
-        if (
-            np.rint(bounds[0] / scale) + int(zero) <= levels.min
-            and np.rint(bounds[1] / scale) + int(zero) >= levels.max
-        ):
-            quantize.input[0] = clamp.input[0]

@@ -53,11 +53,22 @@ class GraphEditor:
         self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
         return name
 
+    def reshape(self, tensor: str, shape: Sequence[int]) -> str:
+        return self.add("Reshape", [tensor, self.constant(np.array(shape, np.int64))])
+
     def redirect(self, old: str, new: str) -> None:
         """Make every reader of `old` read `new`."""
         for node in self.readers(old):
             if new not in node.output:
                 node.input[:] = [new if name == old else name for name in node.input]
+
+    def replace(self, node: NodeProto, inputs: Sequence[str], **attributes: Any) -> str:
+        """Put a node of the same kind in its place, with these inputs and with these attributes changed."""
+        kept = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        name = self.add(node.op_type, inputs, **kept | attributes)
+        self.redirect(node.output[0], name)
+        self.nodes.remove(node)
+        return name
 
     def append_to_output(self, kind: str, *other_inputs: str, **attributes: Any) -> None:
         """Make a new node the last one."""
@@ -68,18 +79,28 @@ class GraphEditor:
 
     def types(self) -> dict[str, int]:
         """Each tensor's element type."""
-        graph = onnx.shape_inference.infer_shapes(self._as_model()).graph
+        graph = onnx.shape_inference.infer_shapes(self.as_model()).graph
         values = (*graph.input, *graph.value_info, *graph.output)
         return {value.name: value.type.tensor_type.elem_type for value in values} | {
             tensor.name: tensor.data_type for tensor in graph.initializer
         }
 
+    def shapes(self) -> dict[str, list[int]]:
+        """The shape of each tensor that has a fixed one."""
+        graph = onnx.shape_inference.infer_shapes(self.as_model(), data_prop=True).graph
+        kinds = {value.name: value.type.tensor_type for value in (*graph.input, *graph.output, *graph.value_info)}
+        return {name: list(value.shape) for name, value in self.constants.items()} | {
+            name: [side.dim_value for side in kind.shape.dim]
+            for name, kind in kinds.items()
+            if kind.HasField("shape") and all(side.dim_value for side in kind.shape.dim)
+        }
+
     def to_bytes(self) -> bytes:
-        model = self._as_model()
+        model = self.as_model()
         onnx.checker.check_model(model, full_check=True)
         return model.SerializeToString()
 
-    def _as_model(self) -> onnx.ModelProto:
+    def as_model(self) -> onnx.ModelProto:
         nodes = self.in_order()
         used = dict.fromkeys(name for node in nodes for name in node.input if name in self.constants)
         tensors = [numpy_helper.from_array(self.constants[name], name) for name in used]
@@ -92,11 +113,11 @@ class GraphEditor:
         model.metadata_props.extend(self.model.metadata_props)
         return model
 
-    def in_order(self) -> list[NodeProto]:
-        """The nodes that the output needs, in running order."""
+    def in_order(self, tensor: str | None = None) -> list[NodeProto]:
+        """The nodes that `tensor` needs, or else the graph's output, in running order."""
         producers = {name: node for node in self.nodes for name in node.output}
         ordered: dict[int, NodeProto] = {}
-        pending = [producers[OUTPUT]]
+        pending = [producers[tensor or self.model.graph.output[0].name]]
         while pending:
             sources = (producers[name] for name in pending[-1].input if name in producers)
             if waiting := [source for source in sources if id(source) not in ordered]:

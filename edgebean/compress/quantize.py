@@ -36,7 +36,8 @@ SMALLEST_SCALE = 1e-8
 def calibrate(folded: Network, inputs: np.ndarray, scheme: Scheme, preset: Preset) -> Network:
     """A copy of `folded` with quantizers whose ranges come from these preprocessed photos."""
     network = copy.deepcopy(folded)
-    whole_batches = np.resize(inputs, (-(-len(inputs) // BATCH), BATCH, *inputs.shape[1:]))
+    batch = BATCH if network.takes_batches else 1
+    whole_batches = np.resize(inputs, (-(-len(inputs) // batch), batch, *inputs.shape[1:]))
     batches = nncf.Dataset(list(whole_batches), lambda pixels: network.normalize(as_batch(pixels)))
     algorithm = SchemeQuantization(
         scheme,

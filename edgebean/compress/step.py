@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import (
@@ -39,6 +40,8 @@ log = logging.getLogger(__name__)
 REFERENCE_PHOTOS = 12
 PROOF_PHOTOS = 512
 CLEAN_SHARE = 0.5
+# Accuracy that another order of labels must add, before the given order is called wrong.
+REORDERING_GAIN = 0.25
 
 
 def compress_scheme(
@@ -108,7 +111,24 @@ def _store_proven_graph(
     graph = export(network, draft.manifest)
     logits = host_runner(graph, model).run_each(inputs)
     agreement = prove(graph_file(model), logits_of(network, inputs), logits)
+    if model == FLOAT and draft.manifest.imported:
+        _doubt_the_import(logits.argmax(1), classes, draft.manifest.labels)
     draft.manifest.trust[model] = fit_trust(inputs, logits, classes, draft.manifest.labels, reject_label)
     draft.write(graph_file(model), graph)
     draft.write_array(reference_file(model), logits_of(network, draft.read_array(REFERENCE_INPUTS)))
     return agreement
+
+
+def _doubt_the_import(answers: np.ndarray, classes: np.ndarray, labels: Sequence[str]) -> None:
+    """`import` proves the arithmetic. Only labelled photos can show that it was told the wrong labels or scaling."""
+    counts = np.zeros((len(labels), len(labels)))
+    np.add.at(counts, (answers, classes), 1)
+    outputs, order = linear_sum_assignment(counts, maximize=True)
+    accuracy, reordered = np.mean(answers == classes), counts[outputs, order].sum() / len(classes)
+    if reordered >= max(accuracy + REORDERING_GAIN, (1 + 1 / len(labels)) / 2):
+        cure = f"It would be {reordered:.0%} with --labels {','.join(labels[number] for number in order)}."
+    elif accuracy < (1 + 1 / len(labels)) / 2:
+        cure = "If it should do better, import it again with another --normalize or --crop."
+    else:
+        return
+    log.warning("The imported model is right on only %.0f%% of the validation photos. %s", 100 * accuracy, cure)

@@ -6,6 +6,7 @@ import re
 from statistics import fmean
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import safetensors.torch
 import timm
@@ -16,28 +17,36 @@ from edgebean.bundle.manifest import FLOAT, weights_file
 from edgebean.bundle.reading import Bundle
 from edgebean.errors import InputError, closest
 from edgebean.settings import validate
+from edgebean.train.interpreter import Interpreter, Program
 from edgebean.train.pruning import prune
 from edgebean.train.recipe import Recipe
 
 # With this centre and one scale for all three colours, a pixel already is its own quantized value: in uint8 with
 # this zero point, and in int8 with none. So no target loses anything at the input, or spends time on it.
 PIXEL_CENTRE = 128
-# By name, since torch and timm each have their own. Gates, which are sigmoids, stay.
+# In a bundle, the architecture of an imported model that timm cannot make from its name.
+PROGRAM = "weights/program.json"
+# Before the names of an imported model's own weights.
+IMPORTED = "body.1."
+# By name, since torch and timm each have their own.
 SMOOTH_ACTIVATIONS = re.compile(r"(hard)?(swish|mish)(me)?|silu|(quick)?gelu(tanh)?|[cs]?elu|leakyrelu", re.IGNORECASE)
 
 
 class Network(nn.Module):
-    def __init__(self, body: nn.Module, pixel_scale: float) -> None:
+    def __init__(self, body: nn.Module, pixel_scale: float, takes_batches: bool = True) -> None:
         super().__init__()
         self.body = body
         self.pixel_scale = pixel_scale
+        # An imported graph may have been written for one photo at a time.
+        self.takes_batches = takes_batches
 
     def normalize(self, pixels: Tensor) -> Tensor:
         return (pixels * 255 - PIXEL_CENTRE) * self.pixel_scale
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits for NCHW pixels in 0 to 1."""
-        return self.body(self.normalize(pixels))
+        normalized = self.normalize(pixels)
+        return self.body(normalized) if self.takes_batches else torch.cat(list(map(self.body, normalized.split(1))))
 
 
 class Chain(nn.Sequential):
@@ -108,8 +117,32 @@ def recipe_of(bundle: Bundle) -> Recipe:
 
 
 def load_network(bundle: Bundle) -> Network:
-    network = create_network(recipe_of(bundle), len(bundle.manifest.labels), pretrained=False)
-    return with_weights(network, safetensors.torch.load(bundle.read(weights_file(FLOAT))))
+    weights = safetensors.torch.load(bundle.read(weights_file(FLOAT)))
+    imported = bundle.manifest.imported or {}
+    if PROGRAM in bundle.manifest.files:
+        network = imported_network(_interpreter(bundle, weights), bool(imported.get("takes_batches")))
+    else:
+        network = create_network(recipe_of(bundle), len(bundle.manifest.labels), pretrained=False)
+        network = imported_network(network.body) if imported else network
+    return with_weights(network, weights)
+
+
+def imported_network(model: nn.Module, takes_batches: bool = True) -> Network:
+    """Its first layer turns our pixels into the model's own: each colour's mean and deviation, and their order."""
+    return Network(Chain(nn.Conv2d(3, 3, 1), model), 1 / PIXEL_CENTRE, takes_batches).eval()
+
+
+def starting_weights(bundle: Bundle) -> dict[str, Tensor]:
+    """A bundle's float weights, under the names that `create_network` gives them for its recipe."""
+    if PROGRAM in bundle.manifest.files:
+        raise InputError(
+            f"{bundle.path} was imported as a graph, and training can start only from a timm model.\n"
+            "Give it as --teacher instead."
+        )
+    weights = safetensors.torch.load(bundle.read(weights_file(FLOAT)))
+    if bundle.manifest.imported:
+        return {f"body.{name}": tensor for name, tensor in _imported_part(weights).items()}
+    return weights
 
 
 def with_weights(network: Network, weights: dict[str, Tensor]) -> Network:
@@ -133,10 +166,25 @@ def as_batch(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") ->
     return torch.as_tensor(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2).float() / 255
 
 
+def _imported_part(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(IMPORTED): tensor for name, tensor in weights.items() if name.startswith(IMPORTED)}
+
+
+def _interpreter(bundle: Bundle, weights: dict[str, Tensor]) -> Interpreter:
+    try:
+        return Interpreter(Program.model_validate_json(bundle.read(PROGRAM)), _imported_part(weights))
+    except (ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{PROGRAM} in {bundle.path} cannot be run: {str(error)[:300]}\nUpgrade edgebean, or import it again."
+        ) from None
+
+
 def _use_relu(body: nn.Module) -> None:
     for name, layer in list(body.named_modules(remove_duplicate=False)):
         if SMOOTH_ACTIVATIONS.fullmatch(type(layer).__name__):
             body.set_submodule(name, nn.ReLU())
+        elif name.endswith(".gate") and type(layer).__name__ == "Sigmoid":
+            body.set_submodule(name, nn.Hardsigmoid())  # NNAPI can run this one on integers.
 
 
 def _patch(recipe: Recipe) -> int | None:
@@ -172,6 +220,11 @@ def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Modul
         options["drop_rate"] = recipe.dropout
     if patch := _patch(recipe):
         options["patch_size"] = patch  # timm resamples the pretrained patch and position embeddings.
+    if pretrained and config and config.hf_hub_id:
+        # Or timm would ask the Hub about them on every build, and wait for it when offline.
+        cached = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+        if isinstance(cached, str):
+            options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **options)

@@ -3,7 +3,6 @@
 from importlib.metadata import version
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from edgebean.bundle.ledger import Ledger
@@ -15,7 +14,7 @@ from edgebean.data.folders import SPLITS
 from edgebean.errors import InputError
 from edgebean.train.advice import advise
 from edgebean.train.loop import fit
-from edgebean.train.network import Network, create_network, recipe_of, serialize
+from edgebean.train.network import Network, create_network, recipe_of, serialize, starting_weights
 from edgebean.train.recipe import Recipe
 from edgebean.train.teacher import lessons_for
 from edgebean.train.trainer import Stage
@@ -57,9 +56,10 @@ def train_network(
     """Train on the `train` split, with `val` choosing the epoch. It resumes from its own checkpoint."""
     recipe.reject_label(dataset.labels)
     torch.manual_seed(recipe.seed)
+    earlier = starting_weights(start) if start else {}
     network = create_network(recipe, len(dataset.labels), pretrained=recipe.pretrained and start is None)
     if start:
-        _inherit(network, dataset.labels, recipe, start)
+        _inherit(network, dataset.labels, recipe, start, earlier)
     epochs = recipe.train_epochs(len(dataset.split("train")))
     lessons = lessons_for(dataset, recipe, teacher)
     stage = Stage(
@@ -68,13 +68,14 @@ def train_network(
     return network, fit(network, dataset, recipe, stage, checkpoints)
 
 
-def _inherit(network: Network, labels: list[str], recipe: Recipe, start: Bundle) -> None:
+def _inherit(
+    network: Network, labels: list[str], recipe: Recipe, start: Bundle, earlier: dict[str, torch.Tensor]
+) -> None:
     """Take over the earlier weights. The classifier's rows follow their labels, and a new class starts fresh."""
     earlier_recipe = recipe_of(start)
     for key in ("backbone", "stages", "head_width", "width", "patch", "activation"):
         if (earlier_value := getattr(earlier_recipe, key)) != getattr(recipe, key):
             raise InputError(f"{start.path} has {key} = {earlier_value}. Keep that value, or leave out --from.")
-    earlier = safetensors.torch.load(start.read(weights_file(FLOAT)))
     earlier_labels = start.manifest.labels
     # The tensors that belong to the classifier are those whose shape follows the number of classes.
     wider = create_network(recipe, len(labels) + 1, pretrained=False).state_dict()
