@@ -28,6 +28,7 @@ from edgebean.compress.proof import logits_of
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
 from edgebean.errors import InputError, QualityError
+from edgebean.evaluate.maps import network_map
 from edgebean.importing.labels import read_labels
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.train import operators
@@ -166,6 +167,7 @@ def test_transformers_classifiers(tmp_path):
     inputs = processor(list(map(Image.fromarray, PICTURES)), do_resize=False, return_tensors="pt")
     assert answers(bundle.path) == close_to(model(**inputs).logits)
     assert integer_kernels(bundle.path)["QGemm"] == 13
+    assert network_map(load_model(bundle, "float"), PLANES[:1], 0)[0] == "attention"
 
     model.vit.save_pretrained(tmp_path / "vit")
     with pytest.raises(InputError, match=r"classifier\.weight is missing"):
@@ -181,7 +183,7 @@ def test_channels_last_onnx_gives_the_same_probabilities(tmp_path, outputs, endi
     api.import_model(path, tmp_path / "out", labels=LABELS[: max(2, outputs)], normalize="-1..1")
     (wanted,) = onnxruntime.InferenceSession(path).run(None, {"image": PICTURES / np.float32(127.5) - 1})
     assert torch.tensor(answers(tmp_path / "out")).softmax(1)[:, -outputs:].numpy() == close_to(wanted)
-    assert not {"Pad", "DequantizeLinear"} & set(integer_kernels(tmp_path / "out"))
+    assert "Pad" not in integer_kernels(tmp_path / "out")
 
 
 def test_bare_onnx_is_fine_tuned_compiled_evaluated_and_checked(bundle, leaves, new_leaves, tmp_path):

@@ -43,6 +43,8 @@ class Interpreter(nn.Module):
         for number, step in enumerate(program.steps):
             if step.operator in LAYERS:
                 self.layers[str(number)] = _layer(step, weights[f"layers.{number}.weight"])
+        # Attention's weights pass through it, as they do in timm, for the attention maps to see.
+        self.attn_drop = nn.Identity()
         self.constants = nn.Module()
         for name, tensor in weights.items():
             if name.startswith("constants."):
@@ -62,6 +64,8 @@ class Interpreter(nn.Module):
                 result = self.layers[str(number)](*inputs)
             else:
                 result = OPERATORS[step.operator](*inputs, **step.attributes)
+            if step.operator == "Softmax" and result.ndim == 4:
+                result = self.attn_drop(result)
             tensors.update(zip(step.outputs, [result] if isinstance(result, Tensor) else result, strict=True))
             for name in step.inputs:
                 if isinstance(name, str) and self._last_reader[name] == number:
