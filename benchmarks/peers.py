@@ -115,7 +115,7 @@ def _by_recipe(paths: list[Path]) -> list[list[Bundle]]:
 
 
 def _our_rows(bundles: list[Bundle], data: Path) -> list[Row]:
-    """The shipped file, that file on OpenVINO, and the float one."""
+    """The shipped file, its plain Q/DQ graph on OpenVINO, and the float one."""
     manifest = bundles[0].manifest
     pixels = PixelCache(manifest.preprocessing.size, manifest.preprocessing.crop)
     splits = [
@@ -126,7 +126,7 @@ def _our_rows(bundles: list[Bundle], data: Path) -> list[Row]:
     shipped, rows = bundles[0].target("cpu").graphs[0].file, []
     for precision, file, runtime in [
         ("INT8", shipped, ORT),
-        ("INT8", shipped, OPENVINO),
+        ("INT8", graph_file("cpu"), OPENVINO),
         ("float", graph_file(FLOAT), ORT),
     ]:
         models = [Runnable(bundle.path / file, runtime) for bundle in bundles]

@@ -72,10 +72,12 @@ def world(dataset, tmp_path, monkeypatch):
 def test_the_best_network_that_fits_wins(world):
     recipe, found = world.search()
     assert (recipe.width, recipe.size, recipe.epochs) == (0.5, 224, 28) and made_up_ms(values_of(recipe)) <= 1
-    assert found.cut_short is None and found.round_epochs == [2, 6]
+    assert found.cut_short is None and found.round_epochs == [2, 8]
     assert all(made_up_ms(values_of(each)) <= 1 for each in world.trained)
-    finalists = [values_of(each) for each in world.trained if each.epochs == 6]
-    assert len(finalists) == 3 < len(world.trained) - 3 and values_of(RECIPE) in finalists
+    finalists = [values_of(each) for each in world.trained if each.epochs == 8]
+    assert len(finalists) == 4 < len(world.trained) - 4 and values_of(RECIPE) in finalists
+    assert {(each.epochs, each.attack == "none") for each in world.trained} == {(2, True), (8, False)}
+    assert world.trained[-1].attack_ramp > RECIPE.attack_ramp == recipe.attack_ramp
 
     page = study_page(found)
     assert page.count("<img") == 2 and "too slow" in page and found.candidates[0].name in page
@@ -163,7 +165,7 @@ def test_a_build_with_a_budget_ships_the_winner_and_its_page(new_leaves, tmp_pat
     bundle = Bundle(tmp_path)
     winner, too_slow = json.loads(bundle.read("search.json"))["candidates"]
     assert winner["values"]["size"] == bundle.manifest.preprocessing.size == bundle.manifest.recipe["size"] == 32
-    assert 0 < winner["ms"] < 1e4 < too_slow["ms"] and (len(winner["rounds"]), too_slow["rounds"]) == (1, [])
+    assert 0 < winner["ms"] < 1e4 < too_slow["ms"] and (len(winner["rounds"]), too_slow["rounds"]) == (2, [])
     assert bundle.manifest.recipe["epochs"] == TINY["epochs"] and b"at 32" in bundle.read("search.html")
 
 

@@ -43,7 +43,7 @@ def answers(recipe, split, wrong):
         photos=[photo.digest for photo in photos],
         truth=truth,
         predicted=[(each + (place < wrong)) % 3 for place, each in enumerate(truth)],
-        withstood=[place >= wrong for place in range(len(truth))],
+        withstood=[place >= wrong for place in range(len(truth))][: split.attacked_photos],
         kept_epoch=1,
     )
 

@@ -32,7 +32,8 @@ class Run(Stored):
     def figures(self) -> dict[str, float]:
         found = pooled_score([self])
         f1 = np.mean([row.f1 or 0 for row in found.classes.values() if row.count])
-        return {"accuracy": found.accuracy, "f1": float(f1), "robust": float(np.mean(self.withstood))}
+        robust = {"robust": float(np.mean(self.withstood))} if self.withstood else {}
+        return {"accuracy": found.accuracy, "f1": float(f1), **robust}
 
 
 class Spread(BaseModel):
@@ -97,7 +98,7 @@ class Candidate(BaseModel):
     values: dict[str, Any]
     # Frame to label on the device, untrained. One that cannot be built for it has none.
     ms: float | None = None
-    # The validation figures of each round that it reached.
+    # The validation figures of each round that it reached. The first has no attack.
     rounds: list[dict[str, float]] = []
     error: str | None = None
 

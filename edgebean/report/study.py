@@ -14,7 +14,8 @@ MOST_ROWS, LONGEST_NAME = 18, 28
 
 def study_page(result: CrossValidation | GridSearch | Comparison | Search) -> str:
     if isinstance(result, Search):
-        plots = {f"{METRICS[metric]}, against latency": _frontier(result, metric) for metric in ("accuracy", "robust")}
+        metrics = [metric for metric in ("accuracy", "robust") if metric in result.candidates[0].rounds[-1]]
+        plots = {f"{METRICS[metric]}, against latency": _frontier(result, metric) for metric in metrics}
     elif isinstance(result, CrossValidation):
         plots = {"Each fold, with mean ± sd": _spreads([(METRICS[key], each) for key, each in result.figures.items()])}
     else:
@@ -43,8 +44,10 @@ def _spreads(axes: Axes, rows: list[tuple[str, Spread]]) -> None:
 @plot
 def _frontier(axes: Axes, search: Search, metric: str) -> None:
     for number, epochs in enumerate(search.round_epochs):
-        if points := [(each.ms, each.rounds[number][metric]) for each in search.candidates if each.rounds[number:]]:
-            axes.plot(*zip(*points, strict=True), "os"[number], label=f"{epochs} epoch{'s' * (epochs > 1)}")
+        reached = [(each.ms, each.rounds[number]) for each in search.candidates if each.rounds[number:]]
+        if points := [(ms, figures[metric]) for ms, figures in reached if metric in figures]:
+            label = f"{('first round', 'final')[number]}, {epochs} ep."
+            axes.plot(*zip(*points, strict=True), "os"[number], color=f"C{number}", label=label)
     winner = search.candidates[0]
     axes.plot(
         winner.ms or 0, winner.rounds[-1][metric], "o", markersize=15, color="C2", fillstyle="none", label="chosen"

@@ -77,13 +77,19 @@ def _search(result: Search) -> Summary:
     def row(candidate: Candidate) -> list[str]:
         if candidate.rounds:
             epochs, figures = result.round_epochs[len(candidate.rounds) - 1], candidate.rounds[-1]
-            outcome = [str(epochs), f"{figures['accuracy']:.1%}", f"{figures['robust']:.1%}"]
+            outcome = [
+                str(epochs),
+                *(f"{figures[key]:.1%}" if key in figures else "" for key in ("accuracy", "robust")),
+            ]
         else:
             too_slow = (candidate.ms or 0) > result.budget_ms
             outcome = ["too slow" if too_slow else "failed" if candidate.error else "not trained", "", ""]
         return [candidate.name, f"{candidate.ms:.2f}" if candidate.ms else "", *outcome]
 
-    notes = [_conditions(result), "The short trainings only rank the candidates. The winner is then trained in full."]
+    notes = [
+        _conditions(result),
+        "Short trainings, the first with no attack, rank the candidates. The winner is built in full.",
+    ]
     notes += [f"{candidate.name}: {candidate.error}" for candidate in result.candidates if candidate.error]
     header = ["Candidate", "ms", "Epochs", METRICS["accuracy"], METRICS["robust"]]
     answers = [answer, *filter(None, [result.cut_short])]

@@ -9,7 +9,7 @@ import optuna
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 # The share of the limit by which each phase has ended.
-PHASES = {"timing": 0.25, "first round": 0.65, "final": 1.0}
+PHASES = {"timing": 0.25, "first round": 0.55, "final": 1.0}
 
 
 class TimeUp(Exception):

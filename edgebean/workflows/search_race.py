@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 
 import optuna
@@ -13,7 +14,7 @@ from optuna.trial import TrialState
 from edgebean import cache
 from edgebean.device.session import Session
 from edgebean.errors import InputError, QualityError
-from edgebean.evaluate.studies import Candidate
+from edgebean.evaluate.studies import METRICS, Candidate
 from edgebean.profiles import Profile
 from edgebean.train.recipe import Recipe
 from edgebean.workflows.search_clock import Clock, TimeUp
@@ -24,8 +25,9 @@ from edgebean.workflows.study_folder import Split, StudyFolder
 log = logging.getLogger(__name__)
 
 # Each round's share of the recipe's epochs.
-ROUNDS = (1 / 14, 3 / 14)
-FINALISTS = 3
+ROUNDS = (0.07, 0.3)
+FINALISTS = 4
+SLOWEST_RAMP = 0.9
 # So many candidates go in a fixed order, before the sampler has something to go by.
 OPENERS = 5
 
@@ -35,6 +37,7 @@ class Race:
 
     def __init__(self, study: optuna.Study, split: Split, recipe: Recipe, budget_ms: float, minutes: float) -> None:
         self._study, self._split, self._recipe, self._budget_ms = study, split, recipe, budget_ms
+        self._unattacked = replace(split, attacked_photos=0)
         self.clock = Clock(study, minutes)
         self.candidates = [Candidate(**each) for each in study.user_attrs.get("candidates", [])]
         full = recipe.train_epochs(len(split.dataset.split("train")))
@@ -84,7 +87,7 @@ class Race:
 
     def first_round(self) -> bool:
         for candidate in self.fitting():
-            if run := self._trainings.finished(self._shortened(candidate, 0), self._split):
+            if run := self._trainings.finished(*self._shortened(candidate, 0)):
                 self._record(candidate, run.figures())
         with suppress(TimeUp):
             while waiting := [each for each in self.fitting() if not each.rounds and not each.error]:
@@ -100,10 +103,9 @@ class Race:
         trained = [each for each in self.ranked() if each.rounds]
         # A short training favours quick learners, so the recipe's own network always gets its longer one.
         trained[1:] = sorted(trained[1:], key=lambda each: each.values != values_of(self._recipe))
-        finalists = trained[:FINALISTS]
         with suppress(TimeUp):
-            for candidate in finalists if len(finalists) > 1 else ():
-                if run := self._trainings.finished(self._shortened(candidate, 1), self._split):
+            for candidate in trained[:FINALISTS]:
+                if run := self._trainings.finished(*self._shortened(candidate, 1)):
                     candidate.rounds.append(run.figures())
                     continue
                 with self.clock.spending("final"):
@@ -112,20 +114,31 @@ class Race:
         return False
 
     def _merit(self, figures: dict[str, float]) -> float:
-        return figures["accuracy"] if self._recipe.attack == "none" else (figures["accuracy"] + figures["robust"]) / 2
+        if self._recipe.attack == "none" or "robust" not in figures:
+            return figures["accuracy"]
+        return (figures["accuracy"] + figures["robust"]) / 2
 
-    def _shortened(self, candidate: Candidate, number: int) -> Recipe:
-        return self._recipe.model_copy(update={**candidate.values, "epochs": self.epochs[number]})
+    def _shortened(self, candidate: Candidate, number: int) -> tuple[Recipe, Split]:
+        """An attack that reaches its strength within a few epochs stalls every network, and ranks none.
+
+        So the first round has no attack, and in the final it grows at the full training's pace.
+        """
+        values = {**candidate.values, "epochs": self.epochs[number]}
+        if number == 0:
+            plain = self._recipe.model_copy(update={**values, "attack": "none", "reliability": False})
+            return plain, self._unattacked
+        ramp = min(SLOWEST_RAMP, self._recipe.attack_ramp / ROUNDS[number])
+        return self._recipe.model_copy(update={**values, "attack_ramp": ramp}), self._split
 
     def _train(self, candidate: Candidate, number: int) -> dict[str, float] | None:
         title = f"search: {candidate.name}"
         try:
-            figures = self._trainings.run(self._shortened(candidate, number), self._split, title).figures()
+            figures = self._trainings.run(*self._shortened(candidate, number), title).figures()
         except InputError as error:
             candidate.error = str(error)
             log.warning("%s is left out. %s", title, error)
             return None
-        log.info(f"search: validation {figures['accuracy']:.1%}, under PGD {figures['robust']:.1%}")
+        log.info("search: %s", "; ".join(f"{METRICS[metric]} {value:.1%}" for metric, value in figures.items()))
         return figures
 
     def _distributions(self) -> dict[str, BaseDistribution]:

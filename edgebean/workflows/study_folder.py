@@ -48,6 +48,7 @@ class Split:
     dataset: Dataset
     scored: Sequence[Photo]
     teacher: Bundle | None = None
+    attacked_photos: int = ATTACKED_PHOTOS
 
     @classmethod
     def on_validation(cls, dataset: Dataset, teacher: Bundle | None = None) -> "Split":
@@ -58,7 +59,9 @@ class Split:
     def key(self) -> str:
         scored = [photo.digest for photo in self.scored]
         taught_by = self.teacher and self.teacher.manifest.files
-        return key_of(self.dataset.summary().fingerprint, self.dataset.pixels.crop, scored, taught_by)
+        return key_of(
+            self.dataset.summary().fingerprint, self.dataset.pixels.crop, scored, taught_by, self.attacked_photos
+        )
 
 
 class StudyFolder:
@@ -178,7 +181,7 @@ def _train_and_score(recipe: Recipe, split: Split, checkpoints: Path) -> Run:
         classes = torch.from_numpy(truth[start : start + BATCH]).to(device)
         clean = network(pixels).argmax(1)
         predicted += clean.tolist()
-        if start < ATTACKED_PHOTOS:
+        if start < split.attacked_photos:
             attacked = network(pgd(network, pixels, classes, EPSILON, PGD_STEPS)).argmax(1)
             withstood += ((clean == classes) & (attacked == classes)).tolist()
     return Run(
