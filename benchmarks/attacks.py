@@ -3,7 +3,7 @@
 python -m benchmarks.attacks BUNDLE DATA [--levels 2 --levels 4] [--thorough]
 
 Ours run as `evaluate` runs them, short cuts included. The libraries get the same model and gradients, and as many
-steps, or their default if that is more. It takes about a minute an ε for 128 photos, and four with --thorough.
+steps, or their default if that is more. It takes about two minutes an ε for 128 photos, and six with --thorough.
 """
 
 from pathlib import Path

@@ -27,7 +27,7 @@ from edgebean.evaluate import confidence
 from edgebean.evaluate.advice import advise
 from edgebean.evaluate.effort import USUAL_WEIGHT, effort_for, weight_of
 from edgebean.evaluate.field import seen_in_training
-from edgebean.evaluate.maps import heat_map, network_map
+from edgebean.evaluate.maps import heat_map
 from edgebean.evaluate.results import Evaluation
 from edgebean.evaluate.subject import Subject
 from edgebean.metrics import score
@@ -126,15 +126,15 @@ def test_figures_stored_without_the_later_parts_still_make_a_report(evaluated, c
     assert "Unrelated rejected" in capsys.readouterr().out
 
 
-def test_a_model_with_no_weights_and_no_history_is_evaluated(own_bundle, new_leaves):
+def test_a_model_with_no_history_is_evaluated(own_bundle, new_leaves):
     with edit(own_bundle) as draft:
-        manifest = draft.manifest
-        manifest.training, manifest.data, manifest.recipe, manifest.imported = None, None, {}, {"source": "<a>.onnx"}
-        manifest.files = {name: digest for name, digest in manifest.files.items() if not name.startswith("weights/")}
+        draft.manifest.training = draft.manifest.data = None
     result = api.evaluate(own_bundle, new_leaves, sample=2, epsilon=0.0078)
-    assert [(row.attack, row.epsilon) for row in result.robust] == [("square-120", 2 / 255), ("worst", 2 / 255)]
-    assert (result.examples[0].map_kind, list(result.field.accuracy)) == ("occlusion", ["all"])
-    assert all(text in (own_bundle / REPORT).read_text() for text in ("only Square", "&lt;a&gt;.onnx"))
+    assert {row.epsilon for row in result.robust} == {2 / 255}
+    assert list(result.field.accuracy) == ["all"]
+    manifest = Bundle(own_bundle).manifest.model_copy(update={"imported": {"source": "<a>.onnx"}})
+    page = evaluation_page(manifest, [result])
+    assert all(text in page for text in ("Training unknown", "&lt;a&gt;.onnx"))
 
 
 def test_bad_options_are_refused_before_any_work(evaluated, leaves):
@@ -198,11 +198,10 @@ def test_each_map_points_at_the_patch_that_decides():
         # Every query asks for the one feature that a bright patch has.
         block.attn.qkv.weight.zero_()[4, 0] = block.attn.qkv.bias[0] = 3
     vit.pos_embed.zero_(), vit.cls_token.zero_(), vit.patch_embed.proj.bias.zero_()
-    bare = SimpleNamespace(twin=None, logits=lambda each: np.stack([each.sum((1, 2, 3)), np.zeros(len(each))], 1))
     batch = torch.from_numpy(pixels / 255).float().permute(2, 0, 1)[None]
-    maps = dict([network_map(cnn, batch, 0), network_map(vit, batch, 0), heat_map(bare, pixels, 0)])
-    assert list(maps) == ["Grad-CAM", "attention", "occlusion"]
-    assert [np.unravel_index(heat.argmax(), heat.shape) for heat in maps.values()] == [(1, 3)] * 3
+    maps = dict(heat_map(network, batch, 0) for network in (cnn, vit))
+    assert list(maps) == ["Grad-CAM", "attention"]
+    assert [np.unravel_index(heat.argmax(), heat.shape) for heat in maps.values()] == [(1, 3)] * 2
 
 
 def test_the_weight_of_a_graph_counts_its_multiplications(bundle, monkeypatch):

@@ -6,9 +6,10 @@ from math import sqrt
 
 import numpy as np
 
-# The first square's share of the picture. It is halved as each of these shares of the queries is spent.
-FIRST_AREA = 0.8
-HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
+# The first square's share of the picture, and the queries after which it is halved. Squeezing these into a smaller
+# number of queries, as AutoAttack does, makes a short search far weaker.
+FIRST_AREA = 0.4
+HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
 
 def square(
@@ -28,7 +29,7 @@ def square(
     for query in range(1, queries):
         if least_lead < 0:
             break
-        area = FIRST_AREA / 2 ** bisect_left(HALVINGS, query / queries)
+        area = FIRST_AREA / 2 ** bisect_left(HALVINGS, query)
         side = max(1, round(sqrt(area) * min(height, width)))
         top, left = random.integers((height - side + 1, width - side + 1))
         window = np.s_[top : top + side, left : left + side]

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from edgebean.check.result import CheckResult
     from edgebean.check.trend import Series
     from edgebean.evaluate.results import Evaluation
-    from edgebean.workflows.deploying import DeviceReport
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -59,40 +58,3 @@ def trends(series: Iterable["Series"]) -> None:
         rows = ((f"{run.time:%Y-%m-%d %H:%M}", run.bundle, run.verdict, f"{run.p50_ms:.3f}") for run in each.points)
         table(["time, UTC", "bundle", "verdict", "p50, ms"], rows)
         print(f"{each.summary}\n")
-
-
-def fleet(reports: Sequence["DeviceReport"]) -> None:
-    rows, notes = [], []
-    for report in reports:
-        if (status := report.status) is None:
-            rows.append([report.device, "FAILED" if report.error else "left as it was", *[""] * 6])
-            continue
-        health = status.health + (", on trial" if status.on_trial else "")
-        model = f"{status.target} {status.precision or ''}"
-        counts = (
-            f"{sum(status.counts.values())} ({', '.join(f'{label} {count}' for label, count in status.counts.items())})"
-        )
-        rows.append(
-            [
-                report.device,
-                health,
-                status.bundle,
-                model,
-                status.version,
-                f"{status.fps:.1f}",
-                str(status.kept_frames),
-                counts,
-            ]
-        )
-        notes += [
-            f"{report.device}: {note}" for note in (status.error, status.reason) if note not in (None, "deployed")
-        ]
-        if any(status.dropped.values()):
-            notes.append(
-                "{}: the disk cap has dropped {records} log records and {frames} frames.".format(
-                    report.device, **status.dropped
-                )
-            )
-    table(["device", "health", "bundle", "model", "edgebean", "fps", "kept", "frames"], rows)
-    for note in notes:
-        print(note)

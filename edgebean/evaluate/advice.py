@@ -49,8 +49,6 @@ def _on_classes(evaluation: Evaluation) -> Iterator[str]:
 def _on_robustness(evaluation: Evaluation) -> Iterator[str]:
     if not evaluation.robust:
         yield "It has not been attacked."
-    elif "fgsm" not in evaluation.headline:
-        yield "With no torch weights, only Square could attack it. A gradient attack would do far more harm."
     if (worst := evaluation.headline.get(WORST)) and worst.accuracy < LEAST_KEPT_UNDER_ATTACK * evaluation.accuracy:
         yield f"An attack of ε = {in_levels(worst.epsilon)} leaves {worst.accuracy:.0%} of {worst.count} photos right."
     for sign in evaluation.masked_gradients:

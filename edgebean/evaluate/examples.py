@@ -11,6 +11,7 @@ from edgebean.evaluate.maps import heat_map
 from edgebean.evaluate.results import Example
 from edgebean.evaluate.subject import Subject
 from edgebean.runtime.trust import probabilities_of
+from edgebean.train.network import as_batch
 
 SIDE = 192
 
@@ -28,7 +29,7 @@ def examples(
 def _example(subject: Subject, dataset: Dataset, photo: Photo) -> Example:
     pixels = dataset.pixels.input(photo)
     logits, rejected = subject.answer(pixels)
-    kind, heat = heat_map(subject, pixels, int(logits.argmax()))
+    kind, heat = heat_map(subject.twin, as_batch(pixels[None], subject.device), int(logits.argmax()))
     picture = cv2.resize(dataset.pixels.oversize(photo), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     picture = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
     return Example(

@@ -1,42 +1,29 @@
-"""Where a model looked: attention for a ViT, Grad-CAM for other networks, and occlusion where there is only ONNX."""
+"""Where a model looked: attention for a ViT, and Grad-CAM for any other network."""
 
 from contextlib import ExitStack
-from itertools import pairwise, product
 from math import isqrt
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgebean.evaluate.subject import Subject
-from edgebean.train.network import as_batch
 
-OCCLUSION_CELLS = 5
-
-
-def heat_map(subject: Subject, pixels: np.ndarray, answer: int) -> tuple[str, np.ndarray]:
-    """The method's name, and a small square map whose larger values mattered more to the answer."""
-    if subject.twin is None:
-        return "occlusion", _occlusion(subject, pixels, answer)
-    return network_map(subject.twin, as_batch(pixels[None], subject.device), answer)
-
-
-def network_map(network: nn.Module, batch: Tensor, answer: int) -> tuple[str, np.ndarray]:
+def heat_map(network: nn.Module, batch: Tensor, answer: int) -> tuple[str, np.ndarray]:
+    """For a batch of one: the method's name, and a small square map whose larger values mattered more."""
     attention: list[Tensor] = []
-    outputs: list[object] = []
+    outputs: list[Tensor] = []
     # The hooks only keep tensors: NNCF counts each torch call inside a model, to place its quantizers.
     with ExitStack() as hooks, torch.enable_grad():
         for name, module in network.named_modules():
             # timm passes the attention's weights through this dropout, once `fold` has unfused them.
             kept = attention if name.endswith("attn_drop") else outputs
             hooks.enter_context(module.register_forward_hook(lambda _, __, output, kept=kept: kept.append(output)))
-        batch = batch.clone().requires_grad_()
-        logit = network(batch)[0, answer]
+        logit = network(batch.clone().requires_grad_())[0, answer]
     # Windowed and hybrid transformers change their tokens from layer to layer, so they cannot be rolled out.
     if len({layer.shape for layer in attention}) == 1 and len(attention[0]) == 1 and len(attention) > 1:
         return "attention", _rollout(attention).cpu().numpy()
-    features = next(filter(_is_feature_map, reversed(outputs)), batch)
-    return "Grad-CAM", _grad_cam(logit, features).cpu().numpy()  # type: ignore[arg-type]
+    features = next(filter(_is_feature_map, reversed(outputs)))
+    return "Grad-CAM", _grad_cam(logit, features).cpu().numpy()
 
 
 @torch.no_grad()
@@ -65,14 +52,3 @@ def _grad_cam(logit: Tensor, features: Tensor) -> Tensor:
     (gradient,) = torch.autograd.grad(logit, features)
     channels, places = (1, (2, 3)) if features.shape[2] == features.shape[3] else (3, (1, 2))
     return (gradient.mean(places, keepdim=True) * features.detach()).sum(channels)[0].relu()
-
-
-def _occlusion(subject: Subject, pixels: np.ndarray, answer: int) -> np.ndarray:
-    """How far the answer's lead falls as each cell is painted over with the picture's mean colour."""
-    spans = [slice(*ends) for ends in pairwise(np.linspace(0, len(pixels), OCCLUSION_CELLS + 1).astype(int))]
-    pictures = np.repeat(pixels[None], 1 + OCCLUSION_CELLS**2, 0)
-    for picture, cell in zip(pictures[1:], product(spans, spans), strict=True):
-        picture[cell] = pixels.mean((0, 1))
-    logits = subject.logits(pictures)
-    lead = logits[:, answer] - np.delete(logits, answer, 1).max(1)
-    return (lead[0] - lead[1:]).clip(0).reshape(OCCLUSION_CELLS, OCCLUSION_CELLS)

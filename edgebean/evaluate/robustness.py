@@ -1,7 +1,7 @@
 """Attack an ONNX file at several strengths. Every picture is whole bytes, and every answer is the file's own."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import floor
 
@@ -20,15 +20,16 @@ from edgebean.progress import track
 from edgebean.train.network import as_batch
 
 EPSILONS = (1 / 255, 2 / 255, 4 / 255, 8 / 255, 0.05)
-# With no gradients, Square takes the other attacks' time too.
-LONE_SQUARE_FACTOR = 4
 # Rounding moves a few borderline photos either way, so one attack must beat another by more to count.
 CHANCE_SHARE, CHANCE_PHOTOS = 0.05, 1
-ONE_STEP_GAP = 0.5
+# At a small ε, one step falls this far short on many a plain model too.
+ONE_STEP_GAP, LONG_STEP_LEVELS = 0.5, 8
 UNBOUNDED_LEVELS, UNBOUNDED_PHOTOS = 128, 8
 
 # From uint8 pictures, their classes and each one's ε in levels, to the attacked pictures.
 Attack = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# A picture that fooled a file, after the numbers of its photo and its ε.
+Fooling = tuple[int, int, np.ndarray]
 
 
 def whole_levels(epsilon: float) -> int:
@@ -38,12 +39,11 @@ def whole_levels(epsilon: float) -> int:
     return floor(epsilon * 255 + 0.05)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Outcome:
-    rows: list[Robustness] = field(default_factory=list)
-    masked_gradients: list[str] = field(default_factory=list)
-    # Each picture that fooled the file, with the numbers of its photo and its ε.
-    fooling: list[tuple[int, int, np.ndarray]] = field(default_factory=list)
+    rows: list[Robustness]
+    masked_gradients: list[str]
+    fooling: list[Fooling]
 
 
 class Siege:
@@ -56,31 +56,29 @@ class Siege:
         self._epsilons, self._levels = epsilons, np.array([whole_levels(epsilon) for epsilon in epsilons])
         self._right = subject.logits(inputs).argmax(1) == classes
         self._untouched = np.repeat(self._right[:, None], len(epsilons), 1)
-        self._outcome = Outcome()
+        self._fooling: list[Fooling] = []
 
     def run(self, attacks: Attacks, on_float: Outcome | None = None) -> Outcome:
         """Rounding can hide a gradient, so the pictures that fooled the float model count towards the worst too."""
-        tables, queries = {}, attacks.square_queries
-        if self._subject.twin is None:
-            queries *= LONE_SQUARE_FACTOR
-        else:
-            tables["fgsm"] = guess = self._fgsm()
-            for method, steps in ((pgd, attacks.pgd_steps), (apgd, attacks.apgd_steps)):
-                name = f"{method.__name__}-{steps}"
-                tables[name] = guess = self._search(name, self._with_gradients(method, steps, attacks.until), guess)
-        blind = {"Square": self._search("square", partial(self._square, queries), self._untouched)}
-        if on_float:
-            blind["The float model's attack"] = self._transfer(on_float)
-        if tables:
-            self._outcome.masked_gradients = self._signs_of_masking(*tables.values(), blind, attacks.pgd_steps)
-        tables[f"square-{queries}"] = blind["Square"]
-        tables[WORST] = np.logical_and.accumulate(np.all([*tables.values(), *blind.values()], 0), 1)
-        self._outcome.rows = [
+        by_fgsm = self._fgsm()
+        by_pgd = self._search("PGD", self._with_gradients(pgd, attacks.pgd_steps, attacks.until), by_fgsm)
+        by_apgd = self._search("APGD", self._with_gradients(apgd, attacks.apgd_steps, attacks.until), by_pgd)
+        by_square = self._search("Square", partial(self._square, attacks.square_queries), self._untouched)
+        by_transfer = self._transfer(on_float.fooling if on_float else [])
+        tables = {
+            "fgsm": by_fgsm,
+            f"pgd-{attacks.pgd_steps}": by_pgd,
+            f"apgd-{attacks.apgd_steps}": by_apgd,
+            f"square-{attacks.square_queries}": by_square,
+            WORST: np.logical_and.accumulate(by_fgsm & by_pgd & by_apgd & by_square & by_transfer, 1),
+        }
+        rows = [
             Robustness(attack=name, epsilon=epsilon, accuracy=table[:, column].mean(), count=len(table))
             for column, epsilon in enumerate(self._epsilons)
             for name, table in tables.items()
         ]
-        return self._outcome
+        weaker = {"FGSM": by_fgsm, "Square": by_square, "The float model's attack": by_transfer}
+        return Outcome(rows, list(self._signs_of_masking(by_pgd & by_apgd, weaker, attacks.pgd_steps)), self._fooling)
 
     def _search(self, name: str, attack: Attack, guess: np.ndarray) -> np.ndarray:
         """Find the least ε that fools each photo. It is taken to survive any ε under one that it has survived.
@@ -95,7 +93,7 @@ class Siege:
                 pictures = attack(self._inputs[photos], self._classes[photos], self._levels[columns])
                 held = self._holds(photos, pictures)
                 survived[photos[held]], fooled_at[photos[~held]] = columns[held] + 1, columns[~held]
-                self._outcome.fooling += zip(photos[~held], columns[~held], pictures[~held], strict=True)
+                self._fooling += zip(photos[~held], columns[~held], pictures[~held], strict=True)
         return np.arange(len(self._levels)) < survived[:, None]
 
     def _fgsm(self) -> np.ndarray:
@@ -114,34 +112,31 @@ class Siege:
         jobs = zip(inputs, classes, levels, strict=True)
         return np.stack(list(map_in_order(lambda job: square(self._subject.run, *job, queries), jobs)))
 
-    def _transfer(self, source: Outcome) -> np.ndarray:
+    def _transfer(self, fooling: list[Fooling]) -> np.ndarray:
         table = self._untouched.copy()
-        for photo, column, picture in source.fooling:
+        for photo, column, picture in fooling:
             if table[photo, column] and self._subject.run(picture).argmax() != self._classes[photo]:
                 table[photo, column:] = False
         return table
 
-    def _signs_of_masking(
-        self, by_fgsm: np.ndarray, by_pgd: np.ndarray, by_apgd: np.ndarray, blind: dict[str, np.ndarray], steps: int
-    ) -> list[str]:
-        iterated, count, signs = by_pgd & by_apgd, len(by_pgd), []
-        for name, table in {"One step of FGSM": by_fgsm, **blind}.items():
-            missed = (iterated & ~table).sum(0)
+    def _signs_of_masking(self, iterated: np.ndarray, weaker: dict[str, np.ndarray], steps: int) -> Iterator[str]:
+        """With honest gradients, PGD and APGD beat the `weaker` attacks, and always win if ε is large enough."""
+        for name, table in weaker.items():
+            missed, count = (iterated & ~table).sum(0), len(table)
             if missed.max() > max(CHANCE_PHOTOS, CHANCE_SHARE * count):
                 epsilon = in_levels(self._epsilons[missed.argmax()])
-                signs.append(f"{name} fools {missed.max()} of {count} photos that PGD and APGD miss, at ε = {epsilon}.")
-        if (one_step := by_fgsm[:, -1].mean()) - (many := iterated[:, -1].mean()) > ONE_STEP_GAP:
-            signs.append(
+                yield f"{name} fools {missed.max()} of {count} photos that PGD and APGD miss, at ε = {epsilon}."
+        one_step, many = weaker["FGSM"][:, -1].mean(), iterated[:, -1].mean()
+        if self._levels[-1] >= LONG_STEP_LEVELS and one_step - many > ONE_STEP_GAP:
+            yield (
                 f"At ε = {in_levels(self._epsilons[-1])}, FGSM leaves {one_step:.0%} right and more steps leave "
-                f"{many:.0%}: the model has learnt to beat one step only."
+                f"{many:.0%}: the model resists one step only."
             )
-        photos = np.flatnonzero(iterated[:, -1])[: min(UNBOUNDED_PHOTOS, self._batch)]
-        if len(photos):
+        if len(photos := np.flatnonzero(iterated[:, -1])[: min(UNBOUNDED_PHOTOS, self._batch)]):
             attack = self._with_gradients(pgd, steps, Until.FOOLED)
             pictures = attack(self._inputs[photos], self._classes[photos], np.full(len(photos), UNBOUNDED_LEVELS))
             if (held := self._holds(photos, pictures).sum()) > CHANCE_PHOTOS:
-                signs.append(f"PGD fails on {held} of {len(photos)} photos even at ε = 0.5, which can erase any leaf.")
-        return signs
+                yield f"PGD fails on {held} of {len(photos)} photos even at ε = 0.5, which can erase any leaf."
 
     def _with_gradients(self, method: Callable[..., Tensor], steps: int, until: Until) -> Attack:
         return lambda inputs, classes, levels: as_bytes(

@@ -95,7 +95,7 @@ class Evaluator:
         return evaluation
 
     def _figures(self, name: str, subject: Subject, latency_ms: float | None) -> ModelFigures:
-        attacks = self._attacks.get(subject.sha256, Outcome())
+        attacks = self._attacks.get(subject.sha256, Outcome([], [], []))
         return ModelFigures(
             **dict(score(self._dataset.labels, self._truth, self._logits(subject, self._photos).argmax(1))),
             name=name,

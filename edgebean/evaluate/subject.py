@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgebean.bundle.manifest import calibrated, weights_file
+from edgebean.bundle.manifest import calibrated
 from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.compile import cpu
 from edgebean.compress.quantize import load_model
@@ -38,16 +38,13 @@ class Subject:
 
     def differentiable(self, pixels: Tensor) -> Tensor:
         """The file's logits for the nearest whole bytes, with the twin's gradient."""
-        assert self.twin is not None
         whole = pixels + ((pixels * 255).round() / 255 - pixels).detach()
         logits = self.twin(whole.contiguous(memory_format=torch.channels_last))
         return torch.from_numpy(self.logits(as_bytes(pixels))).to(logits) + (logits - logits.detach())
 
     @cached_property
-    def twin(self) -> nn.Module | None:
-        """The same model in torch, whose gradients pass straight through any rounding. Bare ONNX has none."""
-        if weights_file(self.model) not in self._bundle.manifest.files:
-            return None
+    def twin(self) -> nn.Module:
+        """The same model in torch, whose gradients pass straight through any rounding."""
         network = load_model(self._bundle, self.model).requires_grad_(False)
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
