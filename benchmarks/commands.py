@@ -1,111 +1,134 @@
-"""Whole-process time and memory of `predict` and `check`, the timer's own cost, and a 1080p frame to its label.
+"""The time and peak memory of each command, through the CLI and through Python, on data of several sizes.
 
-python -m benchmarks.commands BUNDLE DATA
+python -m benchmarks.commands BUNDLE DATA [--sets 0.1,10,0.1@12mp] [--commands train,predict] [--python 0.1]
+
+Each run is a new process. Each set starts with an empty photo cache, which `train` fills for `compress`.
+Training is one epoch of a small model, so that what grows with the photos is not hidden behind it.
 """
 
-import itertools
-import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import cv2
-import numpy as np
 import typer
 
-from edgebean.bundle.reading import Bundle
-from edgebean.evaluate.latency import interleaved_ms
+from benchmarks.copies import copy_of
 from edgebean.runtime.machine import cpu_name
-from edgebean.runtime.ort_runner import OrtRunner
-from edgebean.runtime.preprocess import preprocess
-from edgebean.runtime.timing import time_frames
-from tests.loopback import run_sshd
+from tests.helpers import slideshow
 
-RUNS = 5
-
-
-def main(bundle: Path, data: Path) -> None:
-    """DATA has train, val and test, with 128 photos or so in test."""
-    photos = sorted(data.glob("test/*/*"))
-    print(f"{cpu_name()}\n\n| Command | Seconds | Host, MB | Device, MB |\n|---|--:|--:|--:|")
-    check = ("check", bundle, "--json", "--frames")
-    row("`--help`", "--help")
-    row("`predict`, one photo", "predict", bundle, photos[0])
-    row(f"`predict`, {len(photos)} photos", "predict", bundle, data / "test")
-    with tempfile.TemporaryDirectory() as folder, run_sshd(Path(folder, "board")) as board:
-        os.environ["EDGEBEAN_HOME"] = str(Path(folder, "local"))
-        row(f"`check`, {len(photos)} frames", *check, data / "test")
-        row("with a baseline bundle", *check, data / "test", "--baseline", bundle)
-        os.environ.update(board.environment())
-        row("over ssh on loopback, first time", *check, data / "test", "--device", board.address, runs=1)
-        row("over ssh on loopback, again", *check, data / "test", "--device", board.address)
-        for count in (1_000, 10_000):
-            row(f"`check`, {count:,} frames", *check, distinct_frames(photos, count, Path(folder, str(count))), runs=1)
-    print(f"\nThe timer's own cost: {timer_cost_ms() * 1000:.2f} µs a frame")
-    frame_to_label(Bundle(bundle), data, photos)
+RECIPE = {"stages": 2, "size": 64, "epochs": 1, "teacher": "none"}
+GROWING = "train,compress,evaluate,predict,check"
+FIXED = "help,targets,doctor,predict-one,capture,trend,package,compile,import"
+# Prints the time of the call alone, as a program that has already imported edgebean would see it.
+PYTHON = """
+import sys, time
+from collections import deque
+from collections.abc import Iterator
+from edgebean import api
+function = getattr(api, {function!r})
+start = time.perf_counter()
+result = function(*{arguments!r}, **{options!r})
+if isinstance(result, Iterator):
+    deque(result, 0)
+print(time.perf_counter() - start)
+"""
 
 
-def row(name: str, *arguments: object, runs: int = RUNS) -> None:
-    measured = []
-    for _ in range(runs):
-        with tempfile.NamedTemporaryFile("r") as usage:
-            # GNU time, because a child's own figure would include the memory of this process, which it forks from.
-            command = ["/usr/bin/time", "-o", usage.name, "-f", "%M", Path(sys.executable).with_name("edgebean")]
-            start = time.perf_counter()
-            output = subprocess.check_output([*command, *map(str, arguments)])
-            measured.append((time.perf_counter() - start, int(usage.read()) * 1024 / 1e6))
-    seconds, memory = np.median(measured, axis=0)
-    device = f"{json.loads(output)['after']['peak_memory_mb']:.0f}" if "--json" in arguments else ""
-    print(f"| {name} | {seconds:.2f} | {memory:.0f} | {device} |", flush=True)
+@dataclass(frozen=True)
+class Job:
+    words: list[Any]
+    function: str | None = None
+    arguments: list[Any] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
 
 
-def distinct_frames(photos: list[Path], count: int, folder: Path) -> Path:
-    """Bytes after a JPEG's end give each copy its own hash, so nothing is spared by a cache."""
-    small = [
-        (photo.parent.name, cv2.imencode(".jpg", cv2.resize(cv2.imread(photo), (320, 240)))[1]) for photo in photos
-    ]
-    for number, (label, jpeg) in zip(range(count), itertools.cycle(small)):
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        (folder / label / f"{number}.jpg").write_bytes(jpeg.tobytes() + f"{count} {number}".encode())
+def jobs_on(data: str, photo: str) -> dict[str, Job]:
+    """They run in a folder with `beans`, a copy of the bundle, and `clip.mp4`. `compress` needs `train` before it."""
+    recipe = [f"--set={key}={value}" for key, value in RECIPE.items()]
+    onnx, nano = "beans/graphs/float.onnx", "jetson-nano"
+    return {
+        "help": Job(["--help"]),
+        "targets": Job(["targets"], "list_targets"),
+        "doctor": Job(["doctor"], "doctor"),
+        "predict-one": Job(["predict", "beans", photo], "predict", ["beans", photo]),
+        "capture": Job(["capture", "--camera=clip.mp4", "--out=shots"], "capture", ["shots"], {"camera": "clip.mp4"}),
+        "trend": Job(["trend", "runs"], "trend", [["runs"]]),
+        "package": Job(["deploy", "beans", "--package=beans.pyz"], "package", ["beans", "beans.pyz"]),
+        "compile": Job(["compile", "beans", f"--target={nano}"], "compile", ["beans"], {"targets": [nano]}),
+        "import": Job(["import", onnx, "--out=imported"], "import_model", [onnx, "imported"]),
+        "train": Job(["train", data, "--out=new", *recipe], "train", [data, "new"], RECIPE),
+        "compress": Job(["compress", "new", data, "--qat-epochs=1"], "compress", ["new", data], {"qat_epochs": 1}),
+        "evaluate": Job(["evaluate", "beans", data], "evaluate", ["beans", data]),
+        "build": Job(
+            ["build", data, "--out=built", "--qat-epochs=1", *recipe],
+            "build",
+            [data, "built"],
+            RECIPE | {"qat_epochs": 1},
+        ),
+        "predict": Job(["predict", "beans", data], "predict", ["beans", data]),
+        "check": Job(["check", "beans", f"--frames={data}"], "check", ["beans"], {"frames": data}),
+    }
+
+
+def main(
+    bundle: Path,
+    data: Path,
+    sets: str = typer.Option("0.1,10,0.1@12mp", help="How many times DATA's photos. @12mp enlarges them."),
+    commands: str = typer.Option(f"{FIXED},{GROWING}", help="Also `build`. Empty only makes the sets."),
+    python: str = typer.Option("0.1", help="The sets that also go through Python."),
+) -> None:
+    """DATA has train, val and test. `predict` reads all three, and `evaluate` and `check` the test split."""
+    folders = {name: copy_of(data, name) for name in sets.split(",")}
+    print(f"{cpu_name()}\n\n| Command | Data | CLI, s | MB | Python call, s | MB |\n|---|---|--:|--:|--:|--:|")
+    for number, (name, folder) in enumerate(folders.items()):
+        photos = sorted(folder.glob("*/*/*"))
+        about = f"{len(photos):,} photos of {'12 MP' if '@' in name else '500 px'}"
+        jobs = jobs_on(str(folder), str(photos[0]))
+        chosen = [each for each in commands.split(",") if each and (number == 0 or each not in FIXED.split(","))]
+        with tempfile.TemporaryDirectory() as scratch:
+            by_cli, by_python = (_workplace(Path(scratch, way), bundle, photos[0], chosen) for way in ("cli", "python"))
+            for command in chosen:
+                job = jobs[command]
+                cells = [*_run(by_cli, [Path(sys.executable).with_name("edgebean"), *job.words])[:2], "", ""]
+                if job.function and name in python.split(","):
+                    _, cells[3], output = _run(by_python, [sys.executable, "-c", PYTHON.format(**vars(job))])
+                    cells[2] = f"{float(output.split()[-1]):.2f}"
+                print(
+                    f"| {command} | {'' if command in FIXED.split(',') else about} | {' | '.join(cells)} |", flush=True
+                )
+
+
+def _workplace(folder: Path, bundle: Path, photo: Path, commands: list[str]) -> Path:
+    shutil.copytree(bundle, folder / "beans")
+    if "capture" in commands:
+        slideshow(photo.parent, folder / "clip.mp4")
+    if "trend" in commands:
+        (folder / "runs").mkdir()
+        for number in range(6):
+            shutil.copy(
+                Path(__file__).parents[1] / "tests/samples/format-1/result.json", folder / f"runs/{number}.json"
+            )
     return folder
 
 
-def timer_cost_ms() -> float:
-    """What the timer reports for a model that does nothing."""
-    logits = np.zeros(3)
-    frames = itertools.repeat(np.zeros((8, 8, 3), np.uint8))
-    return float(np.median(time_frames(lambda _: logits, 8, frames, 0.2, 1)["inference"]))
-
-
-def frame_to_label(bundle: Bundle, data: Path, photos: list[Path]) -> None:
-    from benchmarks.peer_graphs import peer_graphs, session
-
-    cv2.setNumThreads(1)
-    frames = itertools.cycle([cv2.resize(cv2.imread(photo), (1920, 1080)) for photo in photos[:8]])
-    size, ours = bundle.manifest.preprocessing.size, OrtRunner(bundle.read("cpu/model.onnx"))
-    mean, spread = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-    def usual(model) -> int:
-        rgb = cv2.cvtColor(cv2.resize(next(frames), (224, 224)), cv2.COLOR_BGR2RGB)
-        planes = ((rgb.astype(np.float32) / 255 - mean) / spread).transpose(2, 0, 1)
-        return model.run(None, {"x": planes[None]})[0].argmax()
-
-    with redirect_stdout(sys.stderr):
-        work = {name: partial(usual, session(path)) for name, path in peer_graphs(data).items()}
-    peers = list(work)
-    work["edgebean"] = lambda: ours.run(preprocess(next(frames), size, bgr=True)).argmax()
-    work["preprocessing"] = lambda: preprocess(next(frames), size, bgr=True)
-    times = {name: np.median(each) for name, each in interleaved_ms(work, rounds=30).items()}
-    best = min(peers, key=times.get)
-    print(
-        f"\nA 1080p frame to its label, one thread: edgebean {times['edgebean']:.2f} ms, of which preprocessing "
-        f"{times['preprocessing']:.2f}; {best} {times[best]:.2f} ms; {times[best] / times['edgebean']:.2f}x"
-    )
+def _run(folder: Path, command: list[Any]) -> tuple[str, str, str]:
+    """Seconds, the largest process's peak in MB, and the output."""
+    variables = os.environ | {"EDGEBEAN_CACHE": str(folder / "cache"), "EDGEBEAN_HOME": str(folder / "home")}
+    # GNU time, because a child's own figure would include the memory of this process, which it forks from.
+    timed = ["/usr/bin/time", "--output=usage", "--format=%M", *command]
+    start = time.perf_counter()
+    done = subprocess.run(timed, cwd=folder, env=variables, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    # 1 and 3 are verdicts on work that ran to its end.
+    if done.returncode not in (0, 1, 3) or "Traceback" in done.stderr:
+        sys.exit(f"{command[1:]} failed:\n{done.stderr}")
+    return f"{seconds:.2f}", f"{int((folder / 'usage').read_text().split()[-1]) * 1024 / 1e6:.0f}", done.stdout
 
 
 if __name__ == "__main__":
