@@ -50,7 +50,8 @@ def read_text(path: Path) -> str:
         text = content.decode("cp1252", errors="replace")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Text copied from a web page has no-break spaces, which look like plain ones.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

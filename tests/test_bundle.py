@@ -1,8 +1,9 @@
 import io
+import itertools
 import json
+import multiprocessing
 import os
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -15,23 +16,20 @@ from edgebean.bundle.writing import edit
 from edgebean.errors import InputError
 from tests.helpers import contents
 
-# Dies, as a kill would, just before its n-th change to the file system.
-DYING_EDIT = """
-import os, sys
-from edgebean.bundle.writing import edit
-left = int(sys.argv[2])
-def count(event, _):
-    global left
-    if event in ("os.rename", "os.remove", "os.rmdir"):
-        left -= 1
-        if left < 0:
+
+def edit_and_die(path, changes):
+    """Dies, as a kill would, once it has made so many changes to the file system."""
+    made = itertools.count()
+
+    def count(event, _):
+        if event in ("os.rename", "os.remove", "os.rmdir") and next(made) == changes:
             os._exit(9)
-sys.addaudithook(count)
-with edit(sys.argv[1]) as draft:
-    draft.discard_target("cpu")
-    draft.write("graphs/float.onnx", b"new")
-    draft.write("extra/file", b"new")
-"""
+
+    sys.addaudithook(count)
+    with edit(path) as draft:
+        draft.discard_target("cpu")
+        draft.write("graphs/float.onnx", b"new")
+        draft.write("extra/file", b"new")
 
 
 def test_a_kill_at_every_point_leaves_one_whole_bundle(bundle, tmp_path):
@@ -39,7 +37,10 @@ def test_a_kill_at_every_point_leaves_one_whole_bundle(bundle, tmp_path):
     for changes in range(100):
         path = shutil.copytree(bundle, tmp_path / str(changes))
         (path / "notes.txt").write_text("mine")
-        finished = subprocess.run([sys.executable, "-c", DYING_EDIT, path, str(changes)]).returncode == 0
+        writer = multiprocessing.get_context("fork").Process(target=edit_and_die, args=(path, changes))
+        writer.start()
+        writer.join()
+        finished = writer.exitcode == 0
         left = Bundle(path)
         left.verify()
         outcomes.append("cpu" not in left.manifest.targets)

@@ -20,6 +20,7 @@ from edgebean.data.splits import split_class
 from edgebean.data.synthetic import draw_leaf
 from edgebean.errors import InputError
 from edgebean.runtime.preprocess import preprocess
+from tests.drawing import draw_noise
 from tests.helpers import slideshow
 
 
@@ -159,13 +160,6 @@ def test_one_class_spelt_twice_is_refused_but_accents_merge(own_leaves, leaves, 
     shutil.copytree(leaves / "angular_spot", own_leaves / "Angular Spot")
     with pytest.raises(InputError, match="spelt twice"):
         load(own_leaves)
-
-
-def draw_noise(folder, count):
-    folder.mkdir(parents=True)
-    for number in range(count):
-        noise = np.random.default_rng([number, *folder.name.encode()]).integers(0, 256, (16, 16, 3), np.uint8)
-        Image.fromarray(noise).resize((64, 64)).save(folder / f"{number}.png")
 
 
 def test_unrelated_photos_are_the_last_class_and_keep_or_get_splits(presplit, own_leaves, tmp_path):

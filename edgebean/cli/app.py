@@ -1,12 +1,24 @@
 """The Typer application, and what its commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+# The order in which a new user meets them. Any other follows.
+FIRST_COMMANDS = ("demo", "build", "predict", "check", "deploy", "train", "import", "compress", "compile", "evaluate")
+
+
+class MainJobFirst(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for name in dict.fromkeys([*FIRST_COMMANDS, *self.commands]) if name in self.commands]
+
 
 app = typer.Typer(
     help="Turn leaf photos into a small, robust INT8 model, and check it on the device.",
+    cls=MainJobFirst,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     no_args_is_help=True,
     # Plain help does not import rich, which would double the time that it takes.
     rich_markup_mode=None,

@@ -49,6 +49,8 @@ def read_table(path: Path, photo_suffixes: Collection[str]) -> Iterator[Row]:
     split = _column(header, SPLIT_COLUMNS)
     others = [index for index, name in enumerate(header) if name and index not in (photo, split)]
     label = others[0] if len(others) == 1 else _column(header, LABEL_COLUMNS)
+    if not others:
+        raise InputError(f'{path} has no column of labels. Add one with the heading "label".')
     if label is not None and len(others) > 1:
         log.info('%s: the labels are from the column "%s".', path, header[label])
     for line, cells in rows:
@@ -61,7 +63,7 @@ def read_table(path: Path, photo_suffixes: Collection[str]) -> Iterator[Row]:
         name = _ticked({header[index]: cells[index] for index in others}, place) if label is None else cells[label]
         if name.startswith('{"choices"'):
             raise InputError(f"{place} has several labels: {name}. Give each photo one.")
-        yield Row(place, cells[photo], name, "" if split is None else cells[split])
+        yield Row(place, cells[photo], " ".join(name.split()), "" if split is None else cells[split])
 
 
 class Finder:
@@ -126,7 +128,7 @@ def _column(header: list[str], wanted: Iterable[str]) -> int | None:
 
 
 def _ticked(cells: dict[str, str], place: str) -> str:
-    if not cells or not all(cell.lower() in TICKS for cell in cells.values()):
+    if not all(cell.lower() in TICKS for cell in cells.values()):
         raise InputError(f'{place}: it is not clear which of {", ".join(cells)} is the label. Name its column "label".')
     ticked = [name for name, cell in cells.items() if TICKS[cell.lower()]]
     if len(ticked) > 1:
@@ -135,4 +137,4 @@ def _ticked(cells: dict[str, str], place: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
