@@ -1,10 +1,8 @@
 import io
-import itertools
 import json
-import multiprocessing
 import os
 import shutil
-import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -15,17 +13,10 @@ from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.errors import InputError
 from tests.helpers import contents
+from tests.killing import run_and_die
 
 
-def edit_and_die(path, changes):
-    """Dies, as a kill would, once it has made so many changes to the file system."""
-    made = itertools.count()
-
-    def count(event, _):
-        if event in ("os.rename", "os.remove", "os.rmdir") and next(made) == changes:
-            os._exit(9)
-
-    sys.addaudithook(count)
+def change(path):
     with edit(path) as draft:
         draft.discard_target("cpu")
         draft.write("graphs/float.onnx", b"new")
@@ -37,10 +28,7 @@ def test_a_kill_at_every_point_leaves_one_whole_bundle(bundle, tmp_path):
     for changes in range(100):
         path = shutil.copytree(bundle, tmp_path / str(changes))
         (path / "notes.txt").write_text("mine")
-        writer = multiprocessing.get_context("fork").Process(target=edit_and_die, args=(path, changes))
-        writer.start()
-        writer.join()
-        finished = writer.exitcode == 0
+        finished = not run_and_die(partial(change, path), changes)
         left = Bundle(path)
         left.verify()
         outcomes.append("cpu" not in left.manifest.targets)

@@ -185,6 +185,9 @@ def test_unlabelled_frames_join_unless_they_are_like_a_held_out_photo(presplit, 
     sources = Counter(frame.path.name.partition("#")[0] for frame in dataset.unlabelled)
     assert sources == {"0.png": 1, "1.png": 1, "2.png": 1, "walk.mp4": 16}
     assert dataset.pixels.inputs(dataset.unlabelled).shape == (19, 64, 64, 3)
+    smaller = pixels.PixelCache(32)
+    smaller.add(dataset.unlabelled)
+    assert smaller.inputs(dataset.unlabelled).shape == (19, 32, 32, 3)
     assert {dataset.splits_by_key()[frame.digest] for frame in dataset.unlabelled} == {"train"}
     assert dataset.summary().fingerprint != load(presplit).summary().fingerprint
 

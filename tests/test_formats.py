@@ -12,7 +12,9 @@ from edgebean.bundle.reading import Bundle
 from edgebean.check.result import read_result
 from edgebean.data.folders import scan
 from edgebean.errors import InputError
+from edgebean.evaluate.studies import CrossValidation, Run
 from edgebean.runtime.releases import Field
+from edgebean.workflows.study_folder import StudyFolder
 from tests.helpers import contents
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("format-*"))
@@ -66,3 +68,13 @@ def test_a_deployed_release_runs_and_its_log_and_frames_are_pulled(sample):
     assert sum(report.status.counts.values()) > 0
     stored = {name: data for name, data in contents(sample / "field").items() if name.startswith(("log/", "frames/"))}
     assert contents(sample / "pulled") == stored
+
+
+@pytest.mark.parametrize("path", [each / "study" for each in SAMPLES if (each / "study").exists()])
+def test_a_study_opens(path, tmp_path):
+    study = StudyFolder(shutil.copytree(path, tmp_path / "study"))
+    runs = [study.read(f"runs/{file.name}", Run) for file in path.glob("runs/*.json")]
+    assert len(runs) == 2
+    assert study.read("folds.json", CrossValidation).model_dump(mode="json") == json.loads(
+        (path / "folds.json").read_text()
+    )

@@ -13,7 +13,7 @@ from edgebean import cache
 from edgebean.data.decode import UnreadablePhoto, read_photo
 from edgebean.data.folders import VIDEO_SUFFIXES, Photo
 from edgebean.data.parallel import map_in_order
-from edgebean.data.video import read_video
+from edgebean.data.video import read_video, video_of
 from edgebean.errors import InputError, listing
 from edgebean.progress import track
 from edgebean.runtime.files import sha256_of, write_whole
@@ -36,11 +36,16 @@ class PixelCache:
         self._folder = cache.folder(f"pixels-{CACHE_VERSION}")
 
     def add(self, photos: Sequence[Photo], skip_unreadable: bool = False) -> list[Photo]:
-        """Cache the photos, and return them with their hashes. A video gives a photo for each frame that is kept."""
-        outcomes = list(track(map_in_order(self._add_file, photos), "Reading photos", len(photos)))
+        """Cache the photos, and return them with their hashes. A video gives a photo for each frame that is kept.
+
+        Such a frame may be added again, to a cache of another size, and then brings the rest of its video.
+        """
+        videos = {video: Photo(video, photo.label, photo.split) for photo in photos if (video := video_of(photo.path))}
+        files = [*(photo for photo in photos if not video_of(photo.path)), *videos.values()]
+        outcomes = list(track(map_in_order(self._add_file, files), "Reading photos", len(files)))
         cache.evict_unused(self._folder)
         if unreadable := [outcome for outcome in outcomes if isinstance(outcome, UnreadablePhoto)]:
-            message = f"{len(unreadable)} of {len(photos)} photos cannot be read:\n{listing(unreadable)}"
+            message = f"{len(unreadable)} of {len(files)} photos cannot be read:\n{listing(unreadable)}"
             if not skip_unreadable:
                 raise InputError(f"{message}\nReplace or remove them, or pass --skip-unreadable.")
             log.warning("%s\nThey are left out.", message)

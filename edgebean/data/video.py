@@ -1,5 +1,6 @@
 """A video file on the host, as named frames."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -20,6 +21,12 @@ def read_video(path: Path, seconds_apart: float = 0) -> Iterator[tuple[str, np.n
     except Fault:
         raise UnreadablePhoto(path, NOT_A_VIDEO) from None
     return _frames(video, path, seconds_apart)
+
+
+def video_of(frame: Path) -> Path | None:
+    """The video, if this is the name of one of its frames."""
+    named = re.fullmatch(r"(.+)#t=\d+\.\d+", frame.name)
+    return frame.with_name(named[1]) if named else None
 
 
 def _frames(video: VideoFile, path: Path, seconds_apart: float) -> Iterator[tuple[str, np.ndarray]]:

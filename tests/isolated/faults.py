@@ -4,10 +4,13 @@ import errno
 import json
 import logging
 import os
+import random
 import shutil
 import signal
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -17,9 +20,11 @@ from edgebean import api, cli
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.data.dataset import load_dataset
+from edgebean.data.decode import read_photo
 from edgebean.data.synthetic import draw_dataset
 from edgebean.errors import InputError
 from tests.helpers import TINY, contents, slideshow
+from tests.killing import run_and_die
 
 pytestmark = pytest.mark.skipif(not os.environ.get("EDGEBEAN_TEST_ISOLATED"), reason="run tests/test_isolated.py")
 
@@ -146,6 +151,26 @@ def test_a_full_cache_says_how_to_move_it_and_keeps_no_part_of_a_photo(photos, s
         load_dataset([photos], 32, 0)
     assert {len(entry) for entry in contents(next(small_disk(5000).glob("pixels*"))).values()} == {15 * 32**2}
     assert len(load_dataset([photos], 32, 0).photos) == 30
+
+
+def test_a_kill_while_photos_are_unpacked_and_cached_costs_nothing(photos, tmp_path, monkeypatch):
+    archive = Path(shutil.make_archive(tmp_path / "photos", "zip", photos))
+    expected = load_dataset([archive], 32, 0)
+    for changes in random.Random(0).sample(range(90), 5):
+        monkeypatch.setenv("EDGEBEAN_CACHE", str(tmp_path / f"cache-{changes}"))
+        assert run_and_die(lambda: load_dataset([archive], 32, 0), changes)
+        dataset = load_dataset([archive], 32, 0)
+        assert (dataset.pixels.inputs(dataset.photos) == expected.pixels.inputs(expected.photos)).all()
+
+
+@pytest.mark.parametrize("changes", range(3))
+def test_a_killed_capture_or_package_leaves_whole_files_only(photos, outputs, tmp_path, changes):
+    video = slideshow(photos / "=1+1", tmp_path / "clip.mp4")
+    assert run_and_die(lambda: api.capture(tmp_path / "frames", camera=str(video), count=3), changes + 2)
+    assert all(read_photo(frame).shape == (96, 96, 3) for frame in tmp_path.glob("frames/*.jpg"))
+    package = Path(shutil.copy(outputs / "beans.pyz", tmp_path))
+    assert run_and_die(lambda: api.package(outputs / "beans", package), changes)
+    assert zipfile.ZipFile(package).testzip() is None
 
 
 def test_ctrl_c_says_how_to_resume_and_leaves_the_bundle(outputs, tmp_path, monkeypatch, main):

@@ -51,8 +51,12 @@ def main(out):
             board.home / "field", "field", symlinks=True, ignore=shutil.ignore_patterns(".*", "*lock", "*.service")
         )
 
-    for name in ("bundle", "photos", "answers.json", "frames", "result.json", "field"):
-        shutil.move(name, out / name)
+    if "cross_validate" in api.__all__:
+        api.cross_validate("leaves", "study", folds=2, **RECIPE | {"epochs": 1})
+
+    for name in ("bundle", "photos", "answers.json", "frames", "result.json", "field", "study"):
+        if Path(name).exists():
+            shutil.move(name, out / name)
 
 
 if __name__ == "__main__":
