@@ -51,7 +51,7 @@ def test_a_student_leans_to_its_teachers_answers(leaves, new_leaves):
     shares = []
     for favourite in (0, 2):
         torch.manual_seed(0)
-        lessons = teacher.Lessons(torch.eye(3)[[favourite] * rows], None, "")
+        lessons = teacher.Lessons(torch.eye(3)[[favourite] * rows], torch.zeros(rows, 4, 3, 3), "")
         trainer = Trainer(create_network(recipe, 3, True), dataset, recipe, Stage("train", 2, 2e-3, 0, lessons=lessons))
         for epoch in (1, 2):
             trainer.run_epoch(epoch)

@@ -16,8 +16,6 @@ log = logging.getLogger(__name__)
 
 RECIPES = Path(__file__).parent / "recipes"
 
-# Where a recipe names no epochs, training sees about this many photos, whatever the size of the data.
-TRAIN_VIEWS = 42_000
 QAT_VIEWS = 4_000
 # These are chosen for one backbone. With another, they go back to values that suit any.
 BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate", "width", "patch")
@@ -45,6 +43,8 @@ class Recipe(Settings):
 
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int | None = Field(None, ge=1)
+    # Where a recipe names no epochs, training sees about this many photos, whatever the size of the data.
+    views: int = Field(40_000, ge=1)
     patience: int = Field(15, ge=1)
     batch_size: int = Field(16, ge=2)
     micro_batch: int | None = Field(None, ge=2)
@@ -103,7 +103,7 @@ class Recipe(Settings):
         return self.reject_class
 
     def train_epochs(self, photos: int) -> int:
-        return self.epochs or min(100, max(8, round(TRAIN_VIEWS / photos)))
+        return self.epochs or min(100, max(8, round(self.views / photos)))
 
     def fine_tune_epochs(self, photos: int) -> int:
         return self.qat_epochs or min(10, max(1, round(QAT_VIEWS / photos)))

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from edgebean import cache
-from edgebean.bundle.manifest import FLOAT, graph_file, weights_file
-from edgebean.bundle.reading import Bundle, host_runner
+from edgebean.bundle.manifest import FLOAT, weights_file
+from edgebean.bundle.reading import Bundle
 from edgebean.data.dataset import Dataset
 from edgebean.data.folders import Photo
 from edgebean.data.pixels import CACHE_VERSION, PixelCache
@@ -29,7 +29,7 @@ from edgebean.runtime.files import write_whole
 from edgebean.train.batches import training_photos
 from edgebean.train.features import FeatureMap
 from edgebean.train.hardware import training_device
-from edgebean.train.network import Network, as_batch, create_network, load_network
+from edgebean.train.network import as_batch, create_network, load_network
 from edgebean.train.probe import fit_probe
 from edgebean.train.recipe import Recipe
 
@@ -49,8 +49,7 @@ class Lessons:
     """A row for each of `training_photos`."""
 
     probabilities: Tensor
-    # None from a bare ONNX file, whose inner layers we do not have.
-    maps: Tensor | None
+    maps: Tensor
     fingerprint: str
 
 
@@ -63,8 +62,7 @@ def lessons_for(dataset: Dataset, recipe: Recipe, teacher: Bundle | None = None)
     photos = training_photos(dataset)
     if teacher:
         columns = _columns_of(teacher, dataset.labels)
-        file = weights_file(FLOAT) if weights_file(FLOAT) in teacher.manifest.files else graph_file(FLOAT)
-        name, size = teacher.manifest.files[file], teacher.manifest.preprocessing.size
+        name, size = teacher.manifest.files[weights_file(FLOAT)], teacher.manifest.preprocessing.size
     else:
         name, size = str(recipe.teacher), BACKBONE_SIZE
     name = hashlib.sha256(f"{name} {dataset.pixels.crop} {CACHE_VERSION}".encode()).hexdigest()[:16]
@@ -79,8 +77,7 @@ def lessons_for(dataset: Dataset, recipe: Recipe, teacher: Bundle | None = None)
     summaries, maps = [], []
     for answer in map(_read, entries):
         summaries.append(answer["logits"].clone() if teacher else answer["map"].float().mean((1, 2)))
-        if reduce:
-            maps.append(reduce(answer["map"]))
+        maps.append(reduce(answer["map"]))
     cache.evict_unused(folder)
     rows = torch.stack(summaries)
     if teacher:
@@ -90,7 +87,7 @@ def lessons_for(dataset: Dataset, recipe: Recipe, teacher: Bundle | None = None)
         probe = fit_probe(rows[: len(classes)].numpy(), classes)
         probabilities = torch.from_numpy(probe.predict_proba(rows.numpy())).float()
     fingerprint = hashlib.sha256(" ".join(entry.name for entry in entries).encode()).hexdigest()
-    return Lessons(probabilities, torch.stack(maps) if maps else None, fingerprint)
+    return Lessons(probabilities, torch.stack(maps), fingerprint)
 
 
 def _columns_of(teacher: Bundle, labels: Sequence[str]) -> list[int]:
@@ -104,14 +101,10 @@ def _columns_of(teacher: Bundle, labels: Sequence[str]) -> list[int]:
 
 
 def _answerer(recipe: Recipe, teacher: Bundle | None, size: int) -> Callable[[np.ndarray], Answer]:
-    network: Network
-    if teacher is None:
-        network = create_network(Recipe(backbone=str(recipe.teacher), size=size), 2, pretrained=True)
-    elif weights_file(FLOAT) in teacher.manifest.files:
+    if teacher:
         network = load_network(teacher)
     else:
-        runner = host_runner(teacher.read(graph_file(FLOAT)), FLOAT)
-        return lambda pixels: {"logits": torch.from_numpy(runner.run_each(pixels))}
+        network = create_network(Recipe(backbone=str(recipe.teacher), size=size), 2, pretrained=True)
     device = training_device()
     features = FeatureMap(network.to(device), size)
 
@@ -139,10 +132,8 @@ def _read(entry: Path) -> Answer:
     return safetensors.torch.load(entry.read_bytes())
 
 
-def _principal_components(entries: Sequence[Path]) -> Callable[[Tensor], Tensor] | None:
+def _principal_components(entries: Sequence[Path]) -> Callable[[Tensor], Tensor]:
     """A function that keeps a map's strongest directions, partly evened out so that no few of them decide the loss."""
-    if "map" not in _read(entries[0]):
-        return None
     places = torch.cat([_read(entry)["map"].flatten(1) for entry in entries], 1).float()
     variances, directions = torch.linalg.eigh(places.cov())
     spreads = variances[-MAP_CHANNELS:].clamp(min=1e-12).sqrt()
