@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -13,17 +13,15 @@ from edgebean import api
 from edgebean.cli import render
 from edgebean.cli.app import BundlePath, Json, Skip, app
 from edgebean.cli.devices import Aars
+from edgebean.cli.training_options import Data, RecipeName, Seed, Settings, overrides
 from edgebean.errors import InputError, QualityError
 
-Data = Annotated[list[Path], Argument(help="Folders of class folders, zips of them, or CSV files of paths and labels.")]
 Out = Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
 Targets = Annotated[list[str] | None, Option("--target", help="A name from `edgebean targets`, or a profile file.")]
-RecipeName = Annotated[str | None, Option(help="A recipe's name, or a TOML file.")]
 From = Annotated[Path | None, Option("--from", help="Start from this bundle's weights, and keep its splits.")]
 Teacher = Annotated[str | None, Option(help="Learn from this bundle, or from this pretrained timm backbone.")]
 Unlabelled = Annotated[list[Path] | None, Option(help="Photos or videos with no labels, for the teacher to label.")]
 Unrelated = Annotated[Path | None, Option(help='Photos with no leaf, which become the class "unrelated".')]
-Seed = Annotated[int | None, Option(help="Decides the splits that are made, and all of training.")]
 Backbone = Annotated[str | None, Option(help="Any timm model.")]
 Stages = Annotated[int | None, Option(help="Cut the backbone after this many stages; 0 keeps it whole.")]
 Size = Annotated[int | None, Option(help="The input's side, in pixels.")]
@@ -32,7 +30,6 @@ QatEpochs = Annotated[int | None, Option(help="Epochs of quantization-aware trai
 Calibration = Annotated[str | None, Option(help="A calibration preset's name, or a TOML file.")]
 Frames = Annotated[Path | None, Option(help="Camera frames to calibrate on as well.")]
 Ptq = Annotated[bool, Option("--ptq", help="Calibrate only, with no fine-tuning.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override any key of the recipe.")]
 
 
 @app.command()
@@ -62,8 +59,9 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Train, compress, compile and evaluate: photos in, a bundle out."""
-    options = _overrides(
+    options = overrides(
         settings,
+        teacher=teacher,
         seed=seed,
         backbone=backbone,
         stages=stages,
@@ -78,7 +76,6 @@ def build(
         targets=target or (),
         recipe=recipe,
         start_from=start_from,
-        teacher=teacher,
         unlabelled=unlabelled or (),
         unrelated=unrelated,
         frames=frames,
@@ -117,13 +114,14 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a float model against an adversary."""
-    options = _overrides(settings, seed=seed, backbone=backbone, stages=stages, size=size, epochs=epochs)
+    options = overrides(
+        settings, teacher=teacher, seed=seed, backbone=backbone, stages=stages, size=size, epochs=epochs
+    )
     bundle = api.train(
         data,
         out,
         recipe=recipe,
         start_from=start_from,
-        teacher=teacher,
         unlabelled=unlabelled or (),
         unrelated=unrelated,
         skip_unreadable=skip_unreadable,
@@ -149,12 +147,11 @@ def compress(
     as_json: Json = False,
 ) -> None:
     """Calibrate, then fine-tune in INT8 with the float model as teacher."""
-    options = _overrides(settings, qat_epochs=qat_epochs, calibration=calibration)
+    options = overrides(settings, teacher=teacher, qat_epochs=qat_epochs, calibration=calibration)
     done = api.compress(
         bundle,
         data,
         targets=target or (),
-        teacher=teacher,
         unlabelled=unlabelled or (),
         unrelated=unrelated,
         frames=frames,
@@ -232,13 +229,3 @@ def targets(as_json: Json = False) -> None:
         print(json.dumps([profile.model_dump() for profile in profiles]))
     else:
         render.table(["target", "backend", "for"], ((each.name, each.backend, each.description) for each in profiles))
-
-
-def _overrides(settings: list[str] | None, **named: object) -> dict[str, Any]:
-    from edgebean.settings import require_known_keys
-    from edgebean.train.recipe import Recipe
-
-    pairs = [setting.partition("=") for setting in settings or ()]
-    options: dict[str, Any] = {key.strip(): value.strip() for key, _, value in pairs}
-    require_known_keys(Recipe, options, "--set")
-    return options | {key: value for key, value in named.items() if value is not None}

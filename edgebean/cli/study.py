@@ -9,7 +9,7 @@ from typer import Option
 from edgebean import api
 from edgebean.cli import render
 from edgebean.cli.app import Json, Skip, app
-from edgebean.cli.models import Data, RecipeName, Seed, Settings, _overrides
+from edgebean.cli.training_options import Data, RecipeName, Seed, Settings, overrides
 
 if TYPE_CHECKING:
     from edgebean.evaluate.studies import Comparison, CrossValidation, GridSearch
@@ -33,7 +33,7 @@ def folds(
 ) -> None:
     """Score a recipe by stratified k-fold cross-validation."""
     result = api.cross_validate(
-        data, out, recipe=recipe, folds=folds, skip_unreadable=skip_unreadable, **_overrides(settings, seed=seed)
+        data, out, recipe=recipe, folds=folds, skip_unreadable=skip_unreadable, **overrides(settings, seed=seed)
     )
     _show(result, out / "folds.html", as_json)
 
@@ -63,7 +63,7 @@ def grid(
     lists: dict[str, list[str]] = {}
     for key, _, values in (each.partition("=") for each in vary or ()):
         lists.setdefault(key.strip(), []).extend(value.strip() for value in values.split(",") if value.strip())
-    options = _overrides(settings, seed=seed)
+    options = overrides(settings, seed=seed)
     result = api.grid_search(
         data, out, recipe=recipe, grid=lists or grid, by=by, folds=folds, skip_unreadable=skip_unreadable, **options
     )
@@ -96,7 +96,7 @@ def compare(
         target=target,
         split=split,
         skip_unreadable=skip_unreadable,
-        **_overrides(settings, seed=seed),
+        **overrides(settings, seed=seed),
     )
     _show(result, out / "compare.html", as_json)
 
