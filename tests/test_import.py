@@ -194,7 +194,7 @@ def test_bare_onnx_is_fine_tuned_compiled_evaluated_and_checked(bundle, leaves, 
     assert Bundle(out).manifest.schemes["cpu"].history.epochs
     labels = [[answer.label for answer in api.predict(each, new_leaves)] for each in (bundle, out)]
     assert np.mean(np.equal(*labels)) >= 0.9
-    assert api.evaluate(out, new_leaves).accuracy > 0.7
+    assert api.evaluate(out, new_leaves, epsilon=2 / 255, sample=4).accuracy > 0.7
     assert api.check(out, frames=new_leaves).accuracy > 0.7
     with pytest.raises(InputError, match="--teacher"):
         api.train(leaves, tmp_path / "next", start_from=out)
@@ -327,6 +327,7 @@ def test_operators_follow_onnx_runtime(kind, constants, attributes):
         "# from the trainer\n3: healthy\n1: rust\n2: leaf spot, angular\n",
         'index,label\n0,rust\n1,"leaf spot, angular"\n2,healthy\n,\n',
         "Class name;ID\nhealthy;2\nrust;0\nleaf spot, angular;1\n",
+        "sep=;\nOur classes\nphotos;id;label;note\n7;0.0;rust;x\n9;1.0;leaf\xa0spot, angular;\n8;2.0;healthy;y\n",
         'label\nrust\n"leaf spot, angular"\nhealthy\n',
         'rust, "leaf spot, angular", healthy',
         '["rust", "leaf spot, angular", "healthy"]',
@@ -341,7 +342,13 @@ def test_label_files(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a\nb\na", "twice"), ("0 a\n2 b", "no gap"), ("", "empty"), ("0,a,9\n1,b,9", "two columns"), ('["a",', "JSON")],
+    [
+        ("a\nb\na", "twice"),
+        ("0 a\n2 b", "no gap"),
+        ("", "empty"),
+        ("0,a,9\n1,b,9", "one column of names"),
+        ('["a",', "JSON"),
+    ],
 )
 def test_label_files_that_cannot_be_trusted(tmp_path, text, message):
     (tmp_path / "labels.txt").write_text(text)

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from edgebean.data.folders import label_text, scan
 from edgebean.errors import InputError
 from edgebean.settings import read_text
 
-NAME_HEADINGS = re.compile(r"(class|label|category)(e?s)?([ _]?names?)?|names?", re.IGNORECASE)
+NAME_HEADING = re.compile(r"(class|label|category)(e?s)?([ _]?names?)?|names?", re.IGNORECASE)
+NUMBER_HEADING = re.compile(r"((class|label)[ _]?)?(index|idx|id|number)", re.IGNORECASE)
+NUMBER = re.compile(r"\d+(\.0+)?")
 NUMBERED = re.compile(r"(\d+)(?:\s*[:.)=]\s*|\s+)(\S.*)")
 PLACEHOLDER = re.compile(r"LABEL_\d+")
 FORMS = "Write one name a line, in the order of the model's outputs."
@@ -57,30 +60,46 @@ def _from_json(value: Any, source: object) -> list[str]:
         for key in ("id2label", "label_names", "class_names", "labels", "classes", "names"):
             if isinstance(value.get(key), dict | list):
                 return _from_json(value[key], source)
-        return _by_number([(str(key), str(name)) for key, name in value.items()], source)
+        return _by_number(list(zip(map(str, value), _from_json(list(value.values()), source), strict=True)), source)
     if not isinstance(value, list | tuple) or not all(isinstance(name, str | int) for name in value):
         raise InputError(f'{source} holds no list of labels. Write it as ["first", "second"].')
     return [str(name) for name in value]
 
 
 def _from_lines(text: str, path: Path) -> list[str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not line.lstrip().startswith("#")]
-    # A name may hold commas, as ImageNet's do, so they part columns only beside a column of numbers or on a lone line.
+    lines = [line for line in text.splitlines() if line.strip(" \t,;") and not line.lstrip().startswith(("#", "```"))]
+    # A name may hold commas, as ImageNet's do, so they part columns only in a table or on a lone line.
     for delimiter in "\t;,":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-        rows = [[cell for cell in row if cell] for row in rows]
-        if len(rows) == 1 and len(rows[0]) > 1:
-            return rows[0]
-        body = rows[1:] if rows and any(map(NAME_HEADINGS.fullmatch, rows[0])) else rows
-        if body and all(len(row) > 1 and any(map(str.isdecimal, row)) for row in body):
-            if any(len(row) > 2 for row in body):
-                raise InputError(f"{path} has more than two columns. Keep the number and the name. {FORMS}")
-            return _by_number([(row[0], row[1]) for row in body], path)
-    names = [re.sub(r"""^(["'])(.*)\1$""", r"\2", line.rstrip(",;")) for line in lines]
-    if names and NAME_HEADINGS.fullmatch(names[0]):
+        table = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in table]
+        if len(rows) == 1 and len(rows[0]) > 1 and not any(map(NAME_HEADING.fullmatch, rows[0])):
+            return [cell for cell in rows[0] if cell]
+        if names := _from_table(rows, path):
+            return names
+    names = [re.sub(r"""^(["'])(.*)\1$""", r"\2", line.strip(" \t,;")) for line in lines]
+    if names and NAME_HEADING.fullmatch(names[0]):
         del names[0]
     numbered = [match for name in names if (match := NUMBERED.fullmatch(name))]
     return _by_number([(match[1], match[2]) for match in numbered], path) if len(numbered) == len(names) else names
+
+
+def _from_table(rows: list[list[str]], path: Path) -> list[str] | None:
+    """None unless it has several columns, and either a heading for the names or a column of numbers."""
+    start = next((n for n, row in enumerate(rows) if len(row) > 1 and any(map(NAME_HEADING.fullmatch, row))), -1)
+    headings, body = rows[start] if start >= 0 else [], rows[start + 1 :]
+    columns = [(heading, cells) for heading, *cells in zip_longest(headings, *body, fillvalue="") if any(cells)]
+    numbers = [column for column in columns if all(map(NUMBER.fullmatch, column[1]))]
+    names = [column for column in columns if column not in numbers]
+    if not headings and not (numbers and names):
+        return None
+    if len(names) > 1:
+        names = [column for column in names if NAME_HEADING.fullmatch(column[0])]
+    if len(names) != 1 or (len(numbers) > 1 and not any(NUMBER_HEADING.fullmatch(each[0]) for each in numbers)):
+        raise InputError(f'{path} needs one column of names, headed "label", and at most one of numbers. {FORMS}')
+    if not numbers:
+        return names[0][1]
+    _, order = max(numbers, key=lambda column: bool(NUMBER_HEADING.fullmatch(column[0])))
+    return _by_number([(number.split(".")[0], name) for number, name in zip(order, names[0][1], strict=True)], path)
 
 
 def _by_number(pairs: Sequence[tuple[str, str]], source: object) -> list[str]:
@@ -95,7 +114,7 @@ def _by_number(pairs: Sequence[tuple[str, str]], source: object) -> list[str]:
 
 
 def _checked(names: Sequence[str], source: object) -> list[str]:
-    labels = [label_text(name.strip()) for name in names]
+    labels = [label_text(name.replace("\N{NO-BREAK SPACE}", " ").strip()) for name in names]
     if not labels or not all(labels):
         raise InputError(f"{source}: a label is empty. {FORMS}")
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
