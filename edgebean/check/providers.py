@@ -34,7 +34,10 @@ def load_on_phone(
                 running[provider] = trial, facts
                 break
     if not running:
-        raise DeviceError(f"No provider runs this model on {phone.name}:\n{listing(trials)}\nRun `edgebean doctor`.")
+        raise DeviceError(
+            f"No provider runs this model on {phone.name}:\n{listing(trials)}\n"
+            f"Try another --provider or --aar. If its files may be damaged, remove {phone.storage.home} there."
+        )
 
     phone.hold(frames[:1])
     rounds = [time_blocks(phone, list(running), BLOCK_SECONDS, LEAST_IN_BLOCK) for _ in range(ROUNDS)]

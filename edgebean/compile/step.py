@@ -78,7 +78,10 @@ def _untrained_graph(recipe: Recipe) -> bytes:
         network = fold(create_network(recipe, 2, pretrained=False), recipe.size)
     noise = np.random.default_rng(0).integers(0, 256, (1, recipe.size, recipe.size, 3), np.uint8)
     manifest = Manifest(
-        labels=["a", "b"], preprocessing=Preprocessing(size=recipe.size), recipe=recipe.model_dump(), libraries={}
+        labels=["a", "b"],
+        preprocessing=Preprocessing(size=recipe.size, crop=None),
+        recipe=recipe.model_dump(),
+        libraries={},
     )
     return export(calibrate(network, noise, SCHEMES[ANDROID], load_preset("quick")), manifest)
 

@@ -24,13 +24,18 @@ ONNX_RUNTIME = "libonnxruntime.so"
 QNN = ("libonnxruntime_providers_qnn.so", "libQnnHtp.so", "libQnnSystem.so")
 
 
+def key_for(htp: int | None, archives: Sequence[Path]) -> str:
+    """It changes whenever `libraries_for` would give other files."""
+    return repr((htp, [*map(sha256_of, archives)] or PINNED))
+
+
 def libraries_for(htp: int | None, archives: Sequence[Path]) -> dict[str, bytes]:
     """By name. With `htp`, those of that NPU too. Given `archives`, nothing is downloaded, and QNN's may be absent."""
     archives = archives or [fetch(library) for library in PINNED if htp or not library.for_qnn]
     wanted = {ONNX_RUNTIME}
     if htp:
         wanted |= {*QNN, "libQnnHtpPrepare.so", f"libQnnHtpV{htp}Stub.so", f"libQnnHtpV{htp}Skel.so"}
-    found = {}
+    found: dict[str, bytes] = {}
     for path in archives:
         try:
             with zipfile.ZipFile(path) as archive:

@@ -15,7 +15,7 @@ from edgebean.bundle.manifest import Manifest
 from edgebean.device.android import readings, runner
 from edgebean.device.android.adb import RECONNECT, Adb
 from edgebean.device.android.camera import Camera, open_camera
-from edgebean.device.android.libraries import libraries_for
+from edgebean.device.android.libraries import key_for, libraries_for
 from edgebean.device.android.providers import NNAPI_FLAGS, QNN_OPTIONS
 from edgebean.device.android.storage import Storage
 from edgebean.device.base import Identity, Session, Shot
@@ -96,8 +96,9 @@ class Phone(Session):
     def install(self, graph: bytes, htp: int | None) -> tuple[str, str]:
         """Copy a graph, and the libraries for a phone with that NPU. Returns the paths that `load` takes."""
         if htp not in self._libraries:
-            self._libraries[htp] = f"{self.storage.home}/{self.storage.put_set(libraries_for(htp, self.aars))}"
-        return self._libraries[htp], f"{self.storage.put_set({'model.onnx': graph})}/model.onnx"
+            folder = self.storage.put_set(key_for(htp, self.aars), lambda: libraries_for(htp, self.aars))
+            self._libraries[htp] = f"{self.storage.home}/{folder}"
+        return self._libraries[htp], self.storage.put_file("model.onnx", graph)
 
     def load(
         self, model: str, provider: str, installed: tuple[str, str], manifest: Manifest, threads: int
@@ -177,7 +178,7 @@ class Phone(Session):
 
     @cached_property
     def _runner(self) -> str:
-        return f"{self.storage.put_set({'runner': runner.android_runner()})}/runner"
+        return self.storage.put_file("runner", runner.android_runner())
 
     def _start(self, variables: Mapping[str, str], *arguments: object) -> Link:
         settings = (f"{name}={value}" for name, value in {**variables, "ORT_DISABLE_TELEMETRY": "1"}.items())

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from edgebean.cache import UNUSED_DAYS
@@ -17,6 +17,7 @@ SLOWEST_BYTES_A_SECOND = 500_000
 # What is left free for the phone's owner.
 RESERVE_BYTES = 64 << 20
 MOST_FRAME_BYTES = 1 << 30
+WHOLE = ".whole"
 
 
 class Storage:
@@ -24,7 +25,6 @@ class Storage:
         self._adb = adb
         self.home = adb.shell(f'echo "{HOME}"').strip()
         self.bytes_sent = 0
-        self._checked: set[str] = set()
 
     def shell(self, script: str, more_seconds: float = 0) -> str:
         """Run a script in the folder."""
@@ -42,13 +42,20 @@ class Storage:
         self._put(dict(zip(paths, contents, strict=True)), frames=True)
         return paths
 
-    def put_set(self, files: Mapping[str, bytes]) -> str:
-        """Files that need their names, in a folder that is named by their contents. Returns its path."""
-        folder = "sets/" + _digest("".join(name + _digest(files[name]) for name in sorted(files)).encode())[:16]
-        if folder not in self._checked:
-            self._put({f"{folder}/{name}": content for name, content in files.items()})
-            self.shell(f"touch {folder}; chmod 755 {folder}/*")
-            self._checked.add(folder)
+    def put_file(self, name: str, content: bytes) -> str:
+        """Returns its path."""
+        return f"{self.put_set(_digest(content), lambda: {name: content})}/{name}"
+
+    def put_set(self, key: str, read: Callable[[], Mapping[str, bytes]]) -> str:
+        """Files that `key` identifies, in a folder of their own, whose path is returned.
+
+        A mark says that they were once seen whole there, which spares each later check from unpacking and hashing
+        some 200 MB of libraries.
+        """
+        folder = f"sets/{_digest(key.encode())[:16]}"
+        if not self.shell(f"test -f {folder}/{WHOLE} && touch {folder} && echo there").strip():
+            self._put({f"{folder}/{name}": content for name, content in read().items()})
+            self.shell(f"chmod 755 {folder}/*; fsync {folder}/*; touch {folder}/{WHOLE}")
         return folder
 
     def forget_unused(self) -> None:
