@@ -155,3 +155,12 @@ def test_running_out_of_memory_keeps_the_finished_epochs(new_leaves, tmp_path, m
         api.train(new_leaves, tmp_path / "out", **TINY)
     api.train(new_leaves, tmp_path / "out", **TINY, micro_batch=4)
     assert ran == [1, 2, 2]
+
+
+def test_the_backbone_rate_spares_all_but_the_classifier(new_leaves, tmp_path):
+    options = {**SMALL_VIT, "attack": "none", "epochs": 1, "backbone_rate": 0}
+    slow, quick = (
+        weights(api.train(new_leaves, tmp_path / str(rate), **options, learning_rate=rate).path)
+        for rate in (0.001, 0.01)
+    )
+    assert {name for name in slow if not torch.equal(slow[name], quick[name])} == {"body.head.weight", "body.head.bias"}

@@ -50,6 +50,8 @@ class Recipe(Settings):
     micro_batch: int | None = Field(None, ge=2)
     mixed_precision: bool = True
     learning_rate: float = Field(3e-4, gt=0)
+    # The share of the rate that the layers before the classifier get in float training.
+    backbone_rate: float = Field(1, ge=0, le=1)
     schedule: Literal["cosine", "one-cycle", "constant"] = "cosine"
     average: bool = True
     keep_by: Literal["robust loss", "loss"] = "robust loss"

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,11 +83,7 @@ class Trainer:
         self._maps = stage.lessons.maps if stage.lessons and not self._teacher else None
         self._projection = nn.Identity() if self._maps is None else self._new_projection(self._maps.shape[1])
         self._parameters = [*network.parameters(), *self._projection.parameters()]
-        groups: list[dict[str, Any]] = [
-            {"params": [tensor for tensor in self._parameters if tensor.ndim > 1], "weight_decay": recipe.weight_decay},
-            {"params": [tensor for tensor in self._parameters if tensor.ndim <= 1], "weight_decay": 0},
-        ]
-        self._optimizer = torch.optim.AdamW(groups, fused=True)
+        self._optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
 
     def state(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._stateful().items()}
@@ -120,6 +117,15 @@ class Trainer:
             "optimizer": self._optimizer,
             "scaler": self._scaler,
         }
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        *_, classifier = (layer for layer in self._network.modules() if list(layer.parameters(recurse=False)))
+        new = {*classifier.parameters(), *self._projection.parameters()}
+        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for tensor in self._parameters:
+            share = 1 if tensor in new or self._teacher else self._recipe.backbone_rate
+            groups[share * self._stage.learning_rate, self._recipe.weight_decay * (tensor.ndim > 1)].append(tensor)
+        return [{"params": tensors, "peak": peak, "weight_decay": decay} for (peak, decay), tensors in groups.items()]
 
     def _new_projection(self, channels: int) -> nn.Module:
         torch.manual_seed(self._recipe.seed)
@@ -168,7 +174,7 @@ class Trainer:
             statistics = [tensor for tensor in self._network.buffers() if tensor.is_floating_point()]
             processes.add_up(statistics, 1 / processes.count())
         for group in self._optimizer.param_groups:
-            group["lr"] = self._stage.learning_rate * rate_share(self._recipe.schedule, step, self._steps)
+            group["lr"] = group["peak"] * rate_share(self._recipe.schedule, step, self._steps)
         self._scaler.unscale_(self._optimizer)
         nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT, foreach=True)
         self._scaler.step(self._optimizer)
