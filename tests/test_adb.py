@@ -12,8 +12,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from edgebean import api
+from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.check import latency
+from edgebean.check.backends import load_model, profile_in
+from edgebean.check.frames import frames_in
 from edgebean.device import link
 from edgebean.device.android import camera, libraries, storage
 from edgebean.device.android import phone as phone_module
@@ -69,6 +72,15 @@ def test_wrong_answers_fail_and_a_baseline_from_another_provider_is_inconclusive
     result = check(tmp_path / "beans", provider="cpu", baseline=tmp_path / "old.json")
     assert (result.verdict, result.model.providers[0].agrees) == ("fail", False)
     assert "another provider (qnn, and now cpu)" in result.reasons[-1]
+
+
+def test_loading_a_baseline_leaves_the_frames_to_time_with(phone, phone_bundle, new_leaves):
+    opened = Bundle(phone_bundle)
+    frames = [next(frames_in(new_leaves / "rust", opened.manifest.labels, None))]
+    with connect(phone.address, phone.aars) as session:
+        session.hold(frames)
+        load_model(session, "old", opened, profile_in(opened, "android-cpu"), 1)
+        assert session.held is frames
 
 
 def test_a_hot_phone_is_waited_for(phone, check, monkeypatch):

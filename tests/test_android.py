@@ -120,7 +120,7 @@ def test_max_pools_hard_swish_and_gates_run_whole_with_the_same_answers(untraine
 
 
 def test_a_backbone_that_cannot_run_whole_is_refused_before_training(untrained, tmp_path, caplog):
-    recipe = {"backbone": "efficientnetv2_rw_t", "stages": 1, "size": 32}
+    recipe = {"backbone": "efficientnet_b0", "stages": 1, "size": 32}
     with pytest.raises(InputError, match=r"NNAPI would leave on the CPU: \d+ x Sigmoid[\s\S]*activation=relu"):
         api.build(tmp_path / "no photos", tmp_path / "beans", targets=[S865.name], **recipe)
     step.require_backbone_fits(Recipe(**recipe, activation="relu"), [S865])

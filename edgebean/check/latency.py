@@ -37,8 +37,9 @@ def tight_loop(session: Session, name: str) -> tuple[list[Block], list[float]]:
 
 
 def at_pace(session: Session, name: str, fps: float) -> Timing:
-    # One request a block keeps a slow camera from looking like a hung device.
-    in_block = max(1, round(fps * PACED_SECONDS))
+    # One request a block keeps a slow camera, or a slow model, from looking like a hung device.
+    frame_seconds = time_blocks(session, [name], 0, 1)[0].median("total") / 1000
+    in_block = max(1, round(PACED_SECONDS / max(1 / fps, frame_seconds)))
     blocks = [time_blocks(session, [name], 0, in_block, fps)[0] for _ in range(-(-LEAST_PACED // in_block))]
     return Timing.of(blocks, fps)
 

@@ -39,8 +39,11 @@ def load_on_phone(
             f"Try another --provider or --aar. If its files may be damaged, remove {phone.storage.home} there."
         )
 
+    # A baseline is loaded while the check's own frames are held.
+    held = phone.held
     phone.hold(frames[:1])
     rounds = [time_blocks(phone, list(running), BLOCK_SECONDS, LEAST_IN_BLOCK) for _ in range(ROUNDS)]
+    phone.hold(held)
     medians = np.median([[block.median("inference") for block in blocks] for blocks in rounds], axis=0)
     for (trial, _), ms in zip(running.values(), medians, strict=True):
         trial.ms = float(ms)

@@ -10,6 +10,7 @@ from onnx import NodeProto
 
 from edgebean.compile.half import layer_norm_parts
 from edgebean.compile.integer import quantize_biases
+from edgebean.compile.tokens import token_layers_as_gemm
 from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
 from edgebean.runtime.ort_runner import session_options
 
@@ -24,30 +25,23 @@ QUANTIZER_MOVERS = (
 )
 MOVES = ("MaxPool", "Pad", "Reshape", "Transpose")
 
-Shapes = dict[str, tuple[int, ...]]
+Shapes = dict[str, list[int]]
 
 
 def lower_for_phones(source: bytes) -> bytes:
     graph = _simplified(source)
     _dequantize_the_pixels(graph)
-    shapes = shapes_of(graph)
+    shapes = graph.shapes()
     _averages_as_pools(graph, shapes)
     _flatten_as_reshape(graph, shapes)
-    _token_layers_as_gemm(graph, shapes)
+    token_layers_as_gemm(graph)
+    _dequantize_before_reshapes(graph)
     _quantize_gates(graph)
     _hard_gates_as_arithmetic(graph)
     _keep_integers_through_moves(graph)
     graph = GraphEditor(graph.to_bytes())
     quantize_biases(graph)
     return graph.to_bytes()
-
-
-def shapes_of(graph: GraphEditor) -> Shapes:
-    inferred = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph.to_bytes()), data_prop=True).graph
-    return {
-        value.name: tuple(side.dim_value for side in value.type.tensor_type.shape.dim)
-        for value in (*inferred.input, *inferred.value_info, *inferred.output)
-    }
 
 
 def quantizers_around(graph: GraphEditor, node: NodeProto) -> tuple[list[NodeProto], NodeProto] | None:
@@ -114,23 +108,15 @@ def _averages_as_pools(graph: GraphEditor, shapes: Shapes) -> None:
 
 def _flatten_as_reshape(graph: GraphEditor, shapes: Shapes) -> None:
     for node in graph.of_kind("Flatten"):
-        graph.redirect(node.output[0], _reshape(graph, node.input[0], shapes[node.output[0]]))
+        graph.redirect(node.output[0], graph.reshape(node.input[0], shapes[node.output[0]]))
 
 
-def _token_layers_as_gemm(graph: GraphEditor, shapes: Shapes) -> None:
-    """As MatMul and Add, a linear layer would leave the integers before its bias."""
-    for product in graph.of_kind("MatMul"):
-        weights, add = graph.producer(product.input[1], DQ), graph.only_reader(product.output[0], "Add")
-        if not (weights and add and weights.input[0] in graph.constants):
-            continue
-        bias = next((name for name in add.input if name in graph.constants), None)
-        quantize = graph.only_reader(add.output[0], Q)
-        if bias and quantize:
-            integers = graph.constants[weights.input[0]].T
-            rows = _reshape(graph, product.input[0], (-1, integers.shape[1]))
-            turned = graph.add(DQ, [graph.constant(integers), *weights.input[1:]], axis=0)
-            result = _requantize(graph, graph.add("Gemm", [rows, turned, bias], transB=1), *quantize.input[1:])
-            quantize.input[0] = _reshape(graph, result, shapes[add.output[0]])
+def _dequantize_before_reshapes(graph: GraphEditor) -> None:
+    """On an NPU, integers go nowhere without their scale."""
+    for node in graph.of_kind(DQ):
+        if reshape := graph.producer(node.input[0], "Reshape"):
+            values = graph.add(DQ, [reshape.input[0], *node.input[1:]])
+            node.input[0] = graph.add(Q, [graph.add("Reshape", [values, reshape.input[1]]), *node.input[1:]])
 
 
 def _quantize_gates(graph: GraphEditor) -> None:
@@ -167,10 +153,6 @@ def _requantize_output(graph: GraphEditor, node: NodeProto, *scale_and_zero: str
     rounded = _requantize(graph, node.output[0], *scale_and_zero)
     for reader in readers:
         reader.input[:] = [rounded if name == node.output[0] else name for name in reader.input]
-
-
-def _reshape(graph: GraphEditor, tensor: str, shape: tuple[int, ...]) -> str:
-    return graph.add("Reshape", [tensor, graph.constant(np.array(shape, np.int64))])
 
 
 def _requantize(graph: GraphEditor, tensor: str, *scale_and_zero: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import NodeProto
 
-from edgebean.compile.mobile import Shapes, quantizers_around, shapes_of
+from edgebean.compile.mobile import Shapes, quantizers_around
 from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
 from edgebean.profiles import Profile
 
@@ -25,7 +25,7 @@ def lower(graph: GraphEditor) -> None:
 
 def strays(graph: GraphEditor, _: Profile) -> list[str]:
     """One line for each operator that it would leave on the CPU."""
-    shapes = shapes_of(graph)
+    shapes = graph.shapes()
     operators = (node for node in graph.in_order() if node.op_type not in (Q, DQ))
     return [f"{node.op_type}{why}" for node in operators if (why := _objection(graph, node, shapes)) is not None]
 
@@ -35,7 +35,7 @@ def _objection(graph: GraphEditor, node: NodeProto, shapes: Shapes) -> str | Non
     if kind not in (*ON_INTEGERS, "MaxPool"):
         return ""
     shape = shapes.get(node.output[0])
-    if not shape or 0 in shape or len(shape) > MOST_DIMENSIONS:
+    if not shape or len(shape) > MOST_DIMENSIONS:
         return " with no fixed shape of up to four dimensions"
     if kind.endswith("Pool"):
         if option := next((name for name in UNSUPPORTED_POOLING if attribute(node, name)), None):
@@ -56,7 +56,7 @@ def _objection(graph: GraphEditor, node: NodeProto, shapes: Shapes) -> str | Non
     return _layer_objection(graph, node, before[1], shape) if kind in ("Conv", "Gemm", "MatMul") else None
 
 
-def _layer_objection(graph: GraphEditor, node: NodeProto, weights: NodeProto, shape: tuple[int, ...]) -> str | None:
+def _layer_objection(graph: GraphEditor, node: NodeProto, weights: NodeProto, shape: list[int]) -> str | None:
     if (integers := graph.constants.get(weights.input[0])) is None:
         return " of two activations"
     scale, zero = graph.scale_and_zero(weights)

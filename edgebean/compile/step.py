@@ -66,7 +66,7 @@ def require_backbone_fits(recipe: Recipe, profiles: Iterable[Profile]) -> None:
         if recipe.activation != "relu":
             swapped = _untrained_graph(recipe.model_copy(update={"activation": "relu"}))
             if not android.graphs_for(swapped, profile)[1]:
-                cure = "Add `--set activation=relu`, which swaps its activations before training"
+                cure = "Train with `--set activation=relu`, which swaps its activations"
         causes = "\n".join([f"{recipe.backbone} cannot run whole on {profile.name}.", *left_out.values()])
         if android.has_no_accelerator_left(profile, left_out):
             raise InputError(f"{causes}\n{cure}, or use the target android-cpu.")

@@ -85,6 +85,8 @@ def _kernel_outputs(graph: NNCFGraph) -> Iterator[NNCFNode]:
             yield _after_clamp(graph, node)
         if _kind(node) in POOLS:
             yield node
+            if _kind(source := _input(graph, node).from_node) in {*ADDS, *CLAMPS} and not _is_transformer(graph):
+                yield source
 
 
 def _every_output(graph: NNCFGraph, layers: Collection[NNCFNode]) -> Iterator[NNCFNode]:

@@ -148,6 +148,8 @@ def compress(
         settings = load_recipe(None, options, base=draft.manifest.recipe)
         if fixed := sorted(set(options) - set(COMPRESS_KEYS)):
             raise InputError(f"`compress` cannot change {fixed[0]}; train again. It takes {', '.join(COMPRESS_KEYS)}.")
+        if not draft.manifest.imported:
+            require_backbone_fits(settings, profiles)
         labels = draft.manifest.labels
         dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, draft, tutor, labels)
         _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable), tutor)

@@ -56,7 +56,7 @@ class Phone(Session):
         self._models: dict[str, Process] = {}
         self._control: Link | None = None
         self._libraries: dict[int | None, str] = {}
-        self._held: Sequence[Shot] = ()
+        self.held: Sequence[Shot] = ()
         self._camera: Camera | None = None
 
     @cached_property
@@ -140,7 +140,7 @@ class Phone(Session):
         return np.stack([np.frombuffer(reply, "<f4") for reply in process.ask(*(f"classify {path}" for path in paths))])
 
     def hold(self, frames: Sequence[Shot]) -> None:
-        self._held = frames
+        self.held = frames
 
     def time(self, models: Sequence[str], seconds: float, least: int, fps: float | None) -> list[dict[str, Any]]:
         blocks = []
@@ -189,8 +189,8 @@ class Phone(Session):
         return link
 
     def _holding_the_frames(self, process: Process) -> Process:
-        if process.held is not self._held:
-            pictures = [frame.picture for frame in self._held]
+        if process.held is not self.held:
+            pictures = [frame.picture for frame in self.held]
             paths = self.storage.put_frames([picture.tobytes() for picture in pictures])
             process.ask("release")
             for path, picture in zip(paths, pictures, strict=True):
@@ -198,7 +198,7 @@ class Phone(Session):
                 wanted = preprocess(picture, process.size, crop=process.crop).ravel().astype(int)
                 if np.abs(np.frombuffer(found, np.uint8) - wanted).max() > LARGEST_PIXEL_GAP:
                     raise DeviceError(f"{self.name} resizes a frame otherwise than the host. Reinstall edgebean.")
-            process.held = self._held
+            process.held = self.held
         return process
 
 
