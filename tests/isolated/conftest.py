@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from edgebean.evaluate import step
+from edgebean.evaluate.effort import effort_for
+
 
 class Attempts:
     """With no route at all, the kernel counts every try at a connection or a name, by any process or library."""
@@ -29,3 +32,11 @@ def no_connections(attempts):
     yield
     if os.environ.get("EDGEBEAN_TEST_ISOLATED"):
         assert attempts.take() == 0, "something tried to connect"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_attacks():
+    """Attacks would take most of the time of these many tiny builds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(step, "effort_for", lambda weight, thorough, sample: effort_for(weight, thorough, 2))
+        yield
