@@ -279,6 +279,16 @@ def test_only_known_operators_are_imported_or_loaded(tmp_path):
         answers(tmp_path / "out")
 
 
+def test_a_bundles_recipe_cannot_start_a_download(leaves, tmp_path):
+    api.import_model(keras_graph(tmp_path / "keras.onnx"), tmp_path / "out", **TOLD)
+    with edit(tmp_path / "out") as draft:
+        draft.manifest.recipe["teacher"] = "test_vit.r160_in1k"
+    with pytest.raises(InputError, match="Add --teacher test_vit"):
+        api.compress(tmp_path / "out", leaves)
+    with pytest.raises(InputError, match="Add --teacher test_vit"):
+        api.train(leaves, tmp_path / "next", start_from=tmp_path / "out")
+
+
 def test_the_proof_catches_a_wrong_translation_and_keeps_the_earlier_bundle(tmp_path, monkeypatch):
     path = keras_graph(tmp_path / "keras.onnx")
     api.import_model(path, tmp_path / "out", **TOLD)

@@ -57,6 +57,7 @@ def test_pruning_takes_the_channels_that_do_nothing():
 def test_relu_leaves_no_smooth_activation():
     network = made("test_efficientnet", activation="relu")
     assert layers(network, nn.ReLU) and not layers(network, nn.SiLU)
+    assert layers(made("efficientnet_b0", stages=1, activation="relu"), nn.Hardsigmoid)
 
 
 @pytest.mark.parametrize("options", [{"backbone": "test_resnet"}, {"backbone": "test_resnet", "stages": 2}])

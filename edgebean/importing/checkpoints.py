@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from edgebean.errors import InputError, closest, listing
 from edgebean.importing.labels import stored_labels
 from edgebean.importing.source import Source
+from edgebean.train.backbones import pretrained_config
 
 # Where trainers put the weights. An average of them comes first, as in timm's own loader.
 WEIGHT_KEYS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model", "net")
@@ -132,11 +133,7 @@ def _makers(named: str) -> dict[str, Maker]:
 
 
 def _timm(name: str, classes: int, size: int | None) -> nn.Module:
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError:
-        known = ", ".join(timm.list_pretrained(f"{name.split('.')[0]}.*")) or "none"
-        raise InputError(f'timm has no weights "{name}". For this architecture it has: {known}.') from None
+    config = pretrained_config(name)
     sizing: dict[str, Any] = {"img_size": size} if size and config and config.fixed_input_size else {}
     return timm.create_model(name, num_classes=classes, **sizing)
 

@@ -1,12 +1,7 @@
-"""The classifier: a timm backbone, whole or cut short, behind its own normalization."""
+"""The classifier: a backbone and its head, or an imported model, behind one normalization."""
 
-import inspect
-import logging
-import re
 from statistics import fmean
-from typing import Any
 
-import huggingface_hub
 import numpy as np
 import safetensors.torch
 import timm
@@ -15,8 +10,9 @@ from torch import Tensor, nn
 
 from edgebean.bundle.manifest import FLOAT, weights_file
 from edgebean.bundle.reading import Bundle
-from edgebean.errors import InputError, closest
+from edgebean.errors import InputError
 from edgebean.settings import validate
+from edgebean.train.backbones import ShortBackbone, create_backbone
 from edgebean.train.interpreter import Interpreter, Program
 from edgebean.train.pruning import prune
 from edgebean.train.recipe import Recipe
@@ -28,8 +24,6 @@ PIXEL_CENTRE = 128
 PROGRAM = "weights/program.json"
 # Before the names of an imported model's own weights.
 IMPORTED = "body.1."
-# By name, since torch and timm each have their own.
-SMOOTH_ACTIVATIONS = re.compile(r"(hard)?(swish|mish)(me)?|silu|(quick)?gelu(tanh)?|[cs]?elu|leakyrelu", re.IGNORECASE)
 
 
 class Network(nn.Module):
@@ -59,32 +53,9 @@ class Chain(nn.Sequential):
         return x
 
 
-class ShortBackbone(nn.Module):
-    """The first stages of a timm backbone. Its output is their last feature map."""
-
-    def __init__(self, backbone: Any, recipe: Recipe) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self._options: dict[str, Any] = {"indices": [recipe.stages - 1]}
-        most = 0
-        if hasattr(backbone, "prune_intermediate_layers"):
-            most = len(backbone.feature_info)
-            # MobileNets and EfficientNets can end after any group of blocks, not only where the resolution drops.
-            if "extra_blocks" in inspect.signature(backbone.prune_intermediate_layers).parameters:
-                most, self._options = len(backbone.blocks), {"indices": [recipe.stages], "extra_blocks": True}
-        if recipe.stages > most:
-            raise InputError(f"{recipe.backbone} has {most} stages to cut after. Lower `stages`; 0 keeps it whole.")
-        backbone.prune_intermediate_layers(prune_norm=True, **self._options)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.backbone.forward_intermediates(x, intermediates_only=True, **self._options)[-1]
-
-
 def create_network(recipe: Recipe, classes: int, pretrained: bool) -> Network:
-    body = _create_backbone(recipe, classes, pretrained)
+    body = create_backbone(recipe, classes, pretrained)
     pixel_scale = float(np.float32(1 / (255 * fmean(timm.data.resolve_model_data_config(body)["std"]))))
-    if recipe.activation == "relu":
-        _use_relu(body)
     if recipe.stages:
         body = ShortBackbone(body, recipe)
     probe = torch.zeros(1, 3, recipe.size, recipe.size)
@@ -176,63 +147,4 @@ def _interpreter(bundle: Bundle, weights: dict[str, Tensor]) -> Interpreter:
     except (ValueError, LookupError, TypeError, RuntimeError) as error:
         raise InputError(
             f"{PROGRAM} in {bundle.path} cannot be run: {str(error)[:300]}\nUpgrade edgebean, or import it again."
-        ) from None
-
-
-def _use_relu(body: nn.Module) -> None:
-    for name, layer in list(body.named_modules(remove_duplicate=False)):
-        if SMOOTH_ACTIVATIONS.fullmatch(type(layer).__name__):
-            body.set_submodule(name, nn.ReLU())
-        elif name.endswith(".gate") and type(layer).__name__ == "Sigmoid":
-            body.set_submodule(name, nn.Hardsigmoid())  # NNAPI can run this one on integers.
-
-
-def _patch(recipe: Recipe) -> int | None:
-    """The side of a vision transformer's patches, which its name gives unless the recipe does."""
-    named = re.match(r"(?:vit|deit3?|beit(?:v2)?|eva(?:02)?)_\w*patch(\d+)", recipe.backbone)
-    if named is None:
-        if recipe.patch:
-            raise InputError(f"`patch` is for vision transformers, and {recipe.backbone} is none. Leave it out.")
-        return None
-    patch = recipe.patch or int(named[1])
-    if recipe.size % patch:
-        nearest = patch * max(1, round(recipe.size / patch))
-        raise InputError(f"Patches of {patch} pixels would leave out an edge of {recipe.size}. Set size = {nearest}.")
-    return recipe.patch
-
-
-def _create_backbone(recipe: Recipe, classes: int, pretrained: bool) -> nn.Module:
-    architecture = recipe.backbone.split(".")[0]
-    if not timm.is_model(architecture):
-        raise InputError(
-            f'timm has no backbone "{architecture}".{closest(architecture, timm.list_models())} '
-            "`timm.list_models()` names them all."
-        )
-    try:
-        config = timm.get_pretrained_cfg(recipe.backbone)
-    except RuntimeError:
-        known = ", ".join(timm.list_pretrained(f"{architecture}.*")) or "none"
-        raise InputError(f'timm has no weights "{recipe.backbone}". For this backbone it has: {known}.') from None
-    if pretrained and not (config and config.has_weights):
-        raise InputError(f"{recipe.backbone} has no pretrained weights. Choose another, or set pretrained = false.")
-    options: dict[str, Any] = {"img_size": recipe.size} if config and config.fixed_input_size else {}
-    if recipe.dropout and not recipe.stages:
-        options["drop_rate"] = recipe.dropout
-    if patch := _patch(recipe):
-        options["patch_size"] = patch  # timm resamples the pretrained patch and position embeddings.
-    if pretrained and config and config.hf_hub_id:
-        # Or timm would ask the Hub about them on every build, and wait for it when offline.
-        cached = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-        if isinstance(cached, str):
-            options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        return timm.create_model(recipe.backbone, pretrained, num_classes=classes, **options)
-    except (OSError, RuntimeError, AssertionError) as error:
-        if not pretrained:
-            raise InputError(f"timm cannot make {recipe.backbone} at {recipe.size} pixels: {error}") from None
-        raise InputError(
-            f"The pretrained weights of {recipe.backbone} could not be loaded: {str(error).splitlines()[0]}\n"
-            "They are downloaded once from huggingface.co. Connect, or copy ~/.cache/huggingface from a machine "
-            "that has them."
         ) from None

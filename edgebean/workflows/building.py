@@ -23,6 +23,7 @@ from edgebean.evaluate.results import Evaluation
 from edgebean.evaluate.step import Evaluator
 from edgebean.profiles import CPU, Profile, load_profile, profiles_for
 from edgebean.runtime.files import write_whole
+from edgebean.train.backbones import cached_weights
 from edgebean.train.loop import lead_or_follow
 from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
 from edgebean.train.step import inherited_splits, train_float
@@ -150,6 +151,8 @@ def compress(
             raise InputError(f"`compress` cannot change {fixed[0]}; train again. It takes {', '.join(COMPRESS_KEYS)}.")
         if not draft.manifest.imported:
             require_backbone_fits(settings, profiles)
+        if not ptq:
+            _refuse_unasked_download(draft, settings, options)
         labels = draft.manifest.labels
         dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, draft, tutor, labels)
         _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable), tutor)
@@ -198,7 +201,19 @@ def _starting_point(
         )
     settings = load_recipe(recipe, options, base=start.manifest.recipe if start else None)
     load_preset(settings.calibration)
+    if start:
+        _refuse_unasked_download(start, settings, options)
     return start, settings
+
+
+def _refuse_unasked_download(bundle: Bundle, settings: Recipe, options: dict[str, Any]) -> None:
+    """A bundle may come from a stranger, so its recipe alone never makes this machine fetch anything."""
+    name = settings.teacher
+    if name and name == bundle.manifest.recipe.get("teacher") and "teacher" not in options and not cached_weights(name):
+        raise InputError(
+            f"{bundle.path} was taught by {name}, whose weights are not on this machine.\n"
+            f"Add --teacher {name} to download them."
+        )
 
 
 def _teacher(teacher: Place | None, options: dict[str, Any]) -> tuple[Bundle | None, dict[str, Any]]:
