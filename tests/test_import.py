@@ -28,7 +28,7 @@ from edgebean.compress.proof import logits_of
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
 from edgebean.errors import InputError, QualityError
-from edgebean.evaluate.maps import network_map
+from edgebean.evaluate.maps import heat_map
 from edgebean.importing.labels import read_labels
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.train import operators
@@ -76,10 +76,13 @@ def keras_graph(path, outputs=3, ending="Softmax", activation="Relu"):
     """As tf2onnx writes one: channels last, uneven padding, a dense layer as MatMul and Add, and probabilities out."""
     random = np.random.default_rng(0)
     shapes = {"w1": (16, 3, 3, 3), "w2": (16, 1, 3, 3), "w3": (16 * 16, outputs), "b3": (outputs,)}
+    shapes |= {"scale": (), "centre": (3,)}
     constants = {name: random.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
     node = helper.make_node
     nodes = [
-        node("Transpose", ["image"], ["a"], perm=(0, 3, 1, 2)),
+        node("Mul", ["image", "scale"], ["scaled"]),
+        node("Sub", ["scaled", "centre"], ["centred"]),
+        node("Transpose", ["centred"], ["a"], perm=(0, 3, 1, 2)),
         node("Conv", ["a", "w1"], ["b"], strides=(2, 2), pads=(0, 0, 1, 1)),
         node(activation, ["b"], ["c"]),
         node("Conv", ["c", "w2"], ["d"], strides=(2, 2), group=16, auto_pad="SAME_UPPER"),
@@ -167,7 +170,7 @@ def test_transformers_classifiers(tmp_path):
     inputs = processor(list(map(Image.fromarray, PICTURES)), do_resize=False, return_tensors="pt")
     assert answers(bundle.path) == close_to(model(**inputs).logits)
     assert integer_kernels(bundle.path)["QGemm"] == 13
-    assert network_map(load_model(bundle, "float"), PLANES[:1], 0)[0] == "attention"
+    assert heat_map(load_model(bundle, "float"), PLANES[:1], 0)[0] == "attention"
 
     model.vit.save_pretrained(tmp_path / "vit")
     with pytest.raises(InputError, match=r"classifier\.weight is missing"):
@@ -183,7 +186,7 @@ def test_channels_last_onnx_gives_the_same_probabilities(tmp_path, outputs, endi
     api.import_model(path, tmp_path / "out", labels=LABELS[: max(2, outputs)], normalize="-1..1")
     (wanted,) = onnxruntime.InferenceSession(path).run(None, {"image": PICTURES / np.float32(127.5) - 1})
     assert torch.tensor(answers(tmp_path / "out")).softmax(1)[:, -outputs:].numpy() == close_to(wanted)
-    assert "Pad" not in integer_kernels(tmp_path / "out")
+    assert not {"Pad", "Mul", "Sub"} & set(integer_kernels(tmp_path / "out"))
 
 
 def test_bare_onnx_is_fine_tuned_compiled_evaluated_and_checked(bundle, leaves, new_leaves, tmp_path):

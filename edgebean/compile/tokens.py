@@ -17,7 +17,7 @@ def token_layers_as_gemm(graph: GraphEditor) -> None:
         depth, width = graph.constants[weights.input[0]].shape
         result, bias = product.output[0], []
         if add := graph.only_reader(result, "Add"):
-            bias = [name for name in add.input if np.shape(graph.constants.get(name)) == (width,)]
+            bias = [name for name in add.input if np.shape(graph.constants.get(name, 0)) == (width,)]
             result = add.output[0] if bias else result
         rows = graph.add(DQ, [graph.reshape(tokens.input[0], (-1, depth)), *tokens.input[1:]])
         turned = graph.add(DQ, [graph.constant(graph.constants[weights.input[0]].T), *weights.input[1:]], axis=0)

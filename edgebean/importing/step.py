@@ -19,7 +19,7 @@ from edgebean.compress.proof import logits_of
 from edgebean.compress.quantize import load_model
 from edgebean.errors import InputError, QualityError
 from edgebean.importing.source import OnnxModel, Source, answers
-from edgebean.importing.translation import traced, translate
+from edgebean.importing.translation import Translation, traced, translate
 from edgebean.settings import Settings, validate
 from edgebean.train.interpreter import Interpreter
 from edgebean.train.network import PIXEL_CENTRE, PROGRAM, Network, imported_network, serialize
@@ -70,21 +70,22 @@ def import_source(draft: Draft, source: Source, name: str, labels: list[str], ex
             libraries={library: version(library) for library in (*LIBRARIES, source.library)},
         )
     )
-    ending = None
+    translation = Translation()
     if not (source.by_name and isinstance(model, nn.Module)):
         translation = translate(model.graph if isinstance(model, OnnxModel) else traced(model, expects.size))
         draft.write(PROGRAM, translation.program.model_dump_json().encode())
-        model, ending = Interpreter(translation.program, translation.weights), translation.ending
-        record["takes_batches"] = _takes_batches(model, torch.from_numpy(normalized[:3]), name)
+        model = Interpreter(translation.program, translation.weights)
+        rescaled = normalized[:3] * translation.scale[:, None, None] + translation.offset[:, None, None]
+        record["takes_batches"] = _takes_batches(model, torch.from_numpy(rescaled).float(), name)
     record |= expects.model_dump(include={"mean", "std", "bgr"})
     draft.manifest.imported = record
-    draft.write(weights_file(FLOAT), serialize(_behind_normalization(model, expects)))
+    draft.write(weights_file(FLOAT), serialize(_behind_normalization(model, expects, translation)))
     draft.write(PHOTOS, Ledger(splits={}).to_bytes())
 
     # From the bundle's own files, as every later step will read them.
     stored = load_model(draft, FLOAT)
     in_onnx = host_runner(export(stored, draft.manifest), FLOAT).run_each(pictures)
-    gap = max(_gap(wanted, logits, ending) for logits in (logits_of(stored, pictures), in_onnx))
+    gap = max(_gap(wanted, logits, translation.ending) for logits in (logits_of(stored, pictures), in_onnx))
     if not gap <= LARGEST_GAP:
         raise QualityError(
             f"The imported model does not answer as {name} does: its scores differ by {gap:.2g} of the largest.\n"
@@ -93,13 +94,13 @@ def import_source(draft: Draft, source: Source, name: str, labels: list[str], ex
     record["proof"] = {"pictures": len(pictures), "largest_gap": gap}
 
 
-def _behind_normalization(model: nn.Module, expects: Input) -> Network:
+def _behind_normalization(model: nn.Module, expects: Input, translation: Translation) -> Network:
     network = imported_network(model)
-    mean, std = torch.tensor(expects.mean), torch.tensor(expects.std)
-    order = torch.eye(3).flip(0) if expects.bgr else torch.eye(3)
-    weight = order / (255 * network.pixel_scale * std[:, None])
+    scale = translation.scale / expects.std
+    weight = np.diag(scale / (255 * network.pixel_scale))[:, :: -1 if expects.bgr else 1]
+    bias = (PIXEL_CENTRE / 255 - np.array(expects.mean)) * scale + translation.offset
     network.body.get_submodule("0").load_state_dict(
-        {"weight": weight[..., None, None], "bias": (PIXEL_CENTRE / 255 - mean) / std}
+        {"weight": torch.tensor(weight.copy())[..., None, None], "bias": torch.tensor(bias)}
     )
     return network
 

@@ -34,6 +34,9 @@ class Translation:
     weights: dict[str, Tensor] = field(default_factory=dict)
     # The operator that was taken off the end, to leave logits.
     ending: str | None = None
+    # The arithmetic on each colour that was taken off the start, to join the normalization.
+    scale: np.ndarray = field(default_factory=lambda: np.ones(3))
+    offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
     @property
     def program(self) -> Program:
@@ -69,6 +72,7 @@ def translate(model: onnx.ModelProto) -> Translation:
             f"The graph uses {', '.join(unknown)}, which edgebean cannot quantize or fine-tune through.\n"
             "Export the classifier alone, with no resizing, augmentation or argmax in it, or import its checkpoint."
         )
+    translator.take_rescaling()
     for node in nodes:
         translator.add(node)
     translator.finish(logits)
@@ -104,14 +108,27 @@ class _Translator:
         # Short names of our own, so that none of a stranger's text becomes the name of a module's attribute.
         self._names = {graph.model.graph.input[0].name: FIRST}
 
+    def take_rescaling(self) -> None:
+        """Keras models often scale their own pixels. As steps, that would run in float over the whole picture."""
+        result, (tensor,) = self.result, self._names
+        while (node := self._graph.only_reader(tensor, "Add", "Sub", "Mul", "Div")) is not None:
+            constant = self._graph.constants.get(node.input[1])
+            if constant is None or (constant.size != 1 and constant.shape not in ((3, 1, 1), (1, 3, 1, 1))):
+                return
+            apply, amount, tensor = OPERATORS[node.op_type], constant.flatten(), node.output[0]
+            result.offset = apply(result.offset, amount)
+            if node.op_type in ("Mul", "Div"):
+                result.scale = apply(result.scale, amount)
+            self._names[tensor] = FIRST
+
     def add(self, node: NodeProto) -> None:
         if node.output[0] in self._names:
-            return  # A bias that its linear layer has taken.
+            return  # It has become a linear layer's bias, or part of the normalization.
         kind, constants = node.op_type, self._graph.constants
         attributes = {each.name: _plain(helper.get_attribute_value(each)) for each in node.attribute}
         if kind in (CONV, "MaxPool", "AveragePool"):
             attributes = self._window(node, attributes)
-        if kind in (CONV, LAYER_NORM, "Gemm") or (kind == "MatMul" and np.ndim(constants.get(node.input[1])) == 2):
+        if kind in (CONV, LAYER_NORM, "Gemm") or (kind == "MatMul" and np.ndim(constants.get(node.input[1], 0)) == 2):
             self._add_layer(node, attributes)
         elif kind in RESHAPES:
             # The photos of a batch follow one another along the first axis. `import` tests whether that holds.
@@ -127,11 +144,13 @@ class _Translator:
 
     def finish(self, logits: str) -> None:
         count = int(np.prod(self._shape(logits)))
-        self._emit("Reshape", [self._names[logits], [-1, count]], ["/flat"])
+        if self._shape(logits) != [1, count]:
+            self._emit("Reshape", [self._names[logits], [-1, count]], ["/flat"])
+            logits = "/flat"
         if count == 1:
             # A sigmoid is the softmax of zero and its logit.
             self.result.weights["constants.zero"] = torch.zeros(1, 1)
-            self._emit("Concat", ["zero", self._names["/flat"]], ["/pair"], {"axis": 1})
+            self._emit("Concat", ["zero", self._names[logits]], ["/pair"], {"axis": 1})
 
     def _add_layer(self, node: NodeProto, attributes: dict[str, Any]) -> None:
         constants, output = self._graph.constants, node.output[0]

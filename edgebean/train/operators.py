@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Ints = Sequence[int]
+Ints = list[int]
 
 
 def pad(x: Tensor, pads: Ints, value: float | None = None, *, mode: str = "constant") -> Tensor:
@@ -27,7 +27,7 @@ def pad(x: Tensor, pads: Ints, value: float | None = None, *, mode: str = "const
 
 
 def is_even(pads: Ints) -> bool:
-    return list(pads[:2]) == list(pads[2:])
+    return pads[:2] == pads[2:]
 
 
 def _max_pool(
@@ -100,7 +100,7 @@ def _gather(x: Tensor, indices: Any, *, axis: int = 0) -> Tensor:
 
 
 def _split(x: Tensor, sizes: Ints | None = None, *, axis: int = 0, num_outputs: int = 0) -> Sequence[Tensor]:
-    return x.split(list(sizes), axis) if sizes else x.chunk(num_outputs, axis)
+    return x.split(sizes, axis) if sizes else x.chunk(num_outputs, axis)
 
 
 def _batch_norm(
@@ -122,8 +122,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Exp": torch.exp,
     "Gather": _gather,
     "Gelu": functional.gelu,
-    "GlobalAveragePool": lambda x: _reduce(torch.mean, x, range(2, x.ndim)),
-    "GlobalMaxPool": lambda x: _reduce(torch.amax, x, range(2, x.ndim)),
+    "GlobalAveragePool": lambda x: _reduce(torch.mean, x, [*range(2, x.ndim)]),
+    "GlobalMaxPool": lambda x: _reduce(torch.amax, x, [*range(2, x.ndim)]),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": functional.hardswish,
     "Identity": lambda x: x,
