@@ -109,7 +109,7 @@ def _split(
         photos += split_class(joined(members, scenes), missing, earlier, seed)
     photos = sorted(without_leaks(photos, scenes, earlier), key=lambda photo: photo.digest)
     filled = {(photo.label, photo.split) for photo in photos}
-    for label in {photo.label for photo in usable}:
+    for label in {photo.label or "" for photo in usable}:
         if not {(label, "train"), (label, "val")} <= filled:
             raise InputError(f'The class "{label}" has too few photos that no other class has too. Check its labels.')
     kept = {photo.digest for photo in photos}

@@ -91,10 +91,11 @@ def _similar(signatures: np.ndarray) -> Iterator[Pair]:
                 scores[:, late:] *= others[late:] < start + rows[:, None] // TURNS
                 best = scores.argmax(axis=1)
                 matches[slots], seconds[slots] = scores[np.arange(len(rows)), best], others[best]
-        matches, seconds = matches.reshape(len(block), -1), seconds.reshape(len(block), -1)
-        for row, ranked in enumerate(np.argsort(-matches, axis=1)[:, :CANDIDATES]):
-            for slot in ranked[matches[row, ranked] > LEAST_SIGNATURE_MATCH]:
-                yield start + row, int(slot) // searched, int(seconds[row, slot])
+        by_photo = zip(matches.reshape(len(block), -1), seconds.reshape(len(block), -1), strict=True)
+        for first, (its_matches, its_seconds) in enumerate(by_photo, start):
+            ranked = np.argsort(-its_matches)[:CANDIDATES]
+            for slot in ranked[its_matches[ranked] > LEAST_SIGNATURE_MATCH]:
+                yield first, int(slot) // searched, int(its_seconds[slot])
 
 
 def _positions_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
