@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, ValidationInfo, field_validator
 
 from edgebean.errors import InputError
 from edgebean.runtime.versions import is_within, version_of
@@ -32,11 +32,11 @@ class Profile(Settings):
     int8: bool = True
     # The oldest and the newest that the graphs must suit.
     tensorrt: tuple[Version, Version] = ("8.2", "11")
-    # What ONNX Runtime can run on in a phone.
-    providers: tuple[Provider, ...] = ("cpu",)
     # For QNN: Qualcomm's number for the chip, and the version of its NPU.
     soc_model: int | None = Field(None, ge=1)
     htp: int | None = Field(None, ge=68)
+    # What ONNX Runtime can run on in a phone.
+    providers: tuple[Provider, ...] = ("cpu",)
 
     @field_validator("name")
     @classmethod
@@ -45,19 +45,31 @@ class Profile(Settings):
             raise ValueError("every bundle has a folder of that name")
         return name
 
-    @model_validator(mode="after")
-    def _suit_the_backend(self) -> Self:
-        if self.backend != ANDROID and self.providers != (CPU,):
-            raise ValueError('only backend = "android" has providers')
-        if self.backend != "tensorrt" and not self.int8:
+    @field_validator("int8")
+    @classmethod
+    def _keep_int8_off_tensorrt(cls, int8: bool, earlier: ValidationInfo) -> bool:
+        if not int8 and earlier.data.get("backend") != "tensorrt":
             raise ValueError('only backend = "tensorrt" can do without INT8')
-        if version_of(self.tensorrt[0]) > version_of(self.tensorrt[1]):
-            raise ValueError("give the oldest TensorRT first")
-        if "qnn" in self.providers and self.soc_model in SOCS_WITHOUT_HTP:
+        return int8
+
+    @field_validator("tensorrt")
+    @classmethod
+    def _span_some_version(cls, span: tuple[str, str]) -> tuple[str, str]:
+        if not is_within(span[0], span):
+            raise ValueError("give the oldest version first")
+        return span
+
+    @field_validator("providers")
+    @classmethod
+    def _suit_the_chip(cls, providers: tuple[Provider, ...], earlier: ValidationInfo) -> tuple[Provider, ...]:
+        backend, soc_model, htp = map(earlier.data.get, ("backend", "soc_model", "htp"))
+        if backend not in (ANDROID, None) and providers != (CPU,):
+            raise ValueError('only backend = "android" has providers')
+        if "qnn" in providers and soc_model in SOCS_WITHOUT_HTP:
             raise ValueError('that chip has no NPU that QNN can use; list "nnapi" and "cpu"')
-        if "qnn" in self.providers and not (self.soc_model and self.htp):
-            raise ValueError('the provider "qnn" needs soc_model and htp')
-        return self
+        if "qnn" in providers and not (soc_model and htp):
+            raise ValueError('"qnn" needs soc_model and htp')
+        return providers
 
     @property
     def scheme(self) -> str | None:

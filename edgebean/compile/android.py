@@ -79,9 +79,9 @@ def target_files(bundle: Bundle, profile: Profile, dataset: Dataset | None) -> t
 def _simulate(bundle: Bundle, profile: Profile, graph: bytes, dataset: Dataset | None) -> tuple[bytes, dict[str, Any]]:
     photos = across_classes(dataset.split("test"), SIMULATED_PHOTOS) if dataset else []
     inputs = dataset.pixels.inputs(photos) if dataset and photos else bundle.read_array(REFERENCE_INPUTS)
-    log.info("%s: compiling with Qualcomm's compiler, and simulating %d photos", profile.name, len(inputs))
+    log.info("%s: compiling with Qualcomm's compiler, and simulating up to %d photos", profile.name, len(inputs))
     compiled = qnn.compile_and_simulate(graph, profile, inputs)
-    on_host = host_runner(graph, ANDROID).run_each(inputs)
+    on_host = host_runner(graph, ANDROID).run_each(inputs[: len(compiled.logits)])
     agreement = prove(f"On Qualcomm's simulator, {_file_of(profile, 'qnn')}", on_host, compiled.logits)
     summary = (
         f"On Qualcomm's HTP simulator (QNN {compiled.sdk}), not on a phone: one partition, "
@@ -89,7 +89,7 @@ def _simulate(bundle: Bundle, profile: Profile, graph: bytes, dataset: Dataset |
     )
     accuracy = None
     if dataset and photos:
-        accuracy = float(np.mean(compiled.logits.argmax(1) == dataset.classes_of(photos)))
+        accuracy = float(np.mean(compiled.logits.argmax(1) == dataset.classes_of(photos[: agreement.count])))
         summary += f"; accuracy {accuracy:.1%}"
     found = {"sha256": hashlib.sha256(graph).hexdigest(), "sdk": compiled.sdk, "accuracy": accuracy}
     return compiled.context, {**found, **agreement.model_dump(), "summary": f"{summary}."}

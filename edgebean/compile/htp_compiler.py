@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ import onnxruntime_qnn
 from onnxruntime_qnn.build_and_package_info import qnn_version
 
 from edgebean.runtime.ort_runner import session_options
+
+# Of CPU time. A transformer takes many seconds a photo, and is then tried on fewer.
+SIMULATING_SECONDS = 120
 
 
 def main(folder: str, soc_model: str) -> None:
@@ -32,7 +36,12 @@ def main(folder: str, soc_model: str) -> None:
         },
     )
     session = onnxruntime.InferenceSession("model.onnx", options, enable_fallback=False)
-    np.save("logits.npy", [session.run(None, {"pixels": pixels[None]})[0][0] for pixels in np.load("inputs.npy")])
+    logits, deadline = [], time.process_time() + SIMULATING_SECONDS
+    for pixels in np.load("inputs.npy"):
+        logits.append(session.run(None, {"pixels": pixels[None]})[0][0])
+        if time.process_time() > deadline:
+            break
+    np.save("logits.npy", logits)
     Path("sdk.json").write_text(json.dumps(qnn_version))
 
 

@@ -32,6 +32,7 @@ MOST_SECONDS = 3600
 @dataclass(frozen=True)
 class Compiled:
     context: bytes
+    # Of as many of the first inputs as there was time for.
     logits: np.ndarray
     sdk: str
 
