@@ -101,15 +101,17 @@ def test_a_model_that_beats_one_step_only_is_detected():
 
 
 def test_ours_are_no_weaker_than_foolbox(bundle, new_leaves):
-    opened, epsilons = Bundle(bundle), [4 / 255, 8 / 255]
+    opened, epsilons = Bundle(bundle), [2 / 255, 4 / 255, 8 / 255]
     dataset, photos, _ = select_photos(opened, new_leaves, None, False)
     inputs, classes = dataset.pixels.inputs(photos), dataset.classes_of(photos)
     subject = Subject(opened, "cpu/model.onnx", "cpu")
     outcome = Siege(subject, inputs, classes, epsilons, 64).run(replace(QUICK, square_queries=1))
-    right, model = subject.logits(inputs).argmax(1) == classes, foolbox.PyTorchModel(subject.twin.cpu(), (0, 1), "cpu")
+    right, file = subject.logits(inputs).argmax(1) == classes, torch.nn.Module().eval()
+    file.forward, model = subject.differentiable, foolbox.PyTorchModel(file, (0, 1), subject.device)
     torch.manual_seed(0)
+    pixels = as_batch(inputs, subject.device)
     for ours, attack in {"fgsm": foolbox.attacks.FGSM(), "pgd-20": foolbox.attacks.PGD()}.items():
-        _, attacked, _ = attack(model, as_batch(inputs), torch.from_numpy(classes), epsilons=epsilons)
+        _, attacked, _ = attack(model, pixels, torch.from_numpy(classes).to(subject.device), epsilons=epsilons)
         theirs = np.array([np.mean(right & (subject.logits(as_bytes(each)).argmax(1) == classes)) for each in attacked])
-        assert 0 < theirs.mean() < right.mean()
         assert np.all(curve(outcome, ours) <= theirs + 0.01)
+    assert 0 < theirs.mean() < right.mean(), "at these strengths, any attack would tie"

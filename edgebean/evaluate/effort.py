@@ -60,7 +60,7 @@ def effort_for(weight: float, thorough: bool, sample: int | None) -> Effort:
     if thorough:
         if sample or affordable(128, 512) >= FEWEST_FOR_DEEP_ATTACKS:
             attacks = DEEP
-        attacked, corrupted = affordable(128 * DEEP.cost / attacks.cost, 512), affordable(512, 512)
+        attacked, corrupted = affordable(128 * DEEP.cost / attacks.cost, 512), affordable(768, 512)
     return Effort(
         attacks,
         attacked=sample or attacked * (attacked >= FEWEST_PHOTOS),

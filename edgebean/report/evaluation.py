@@ -73,10 +73,12 @@ def _recall(axes: Axes, models: Sequence[ModelFigures]) -> None:
     height = 0.8 / len(models)
     for number, model in enumerate(models):
         places = np.arange(len(weakest)) + (number + 0.5) * height - 0.4
-        axes.barh(places, [model.classes[label].recall or 0 for label in weakest], height, label=model.name)
+        bars = axes.barh(places, [model.classes[label].recall or 0 for label in weakest], height, label=model.name)
+        if number == 0:
+            axes.bar_label(bars, fmt="{:.0%}", padding=2, size=9)
     axes.set_yticks(range(len(weakest)), map(_short, weakest))
     axes.invert_yaxis()
-    axes.set(xlim=(0, 1), xlabel="weakest classes first")
+    axes.set(xlim=(0, 1.15), xlabel="weakest classes first")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
+LEGEND_LETTERS = 42
 STYLE: Any = {
     "axes.prop_cycle": "cycler(color=['#1b7f5c', '#4c6ef5', '#e08a00', '#a347ba', '#6b7280', '#c92a2a'])",
     "axes.spines.right": False,
@@ -63,8 +64,9 @@ def plot(draw: Callable[Concatenate["Axes", P], None]) -> Callable[P, str]:
             figure = Figure((5.2, 3.5), layout="constrained")
             axes = figure.subplots()
             draw(axes, *args, **kwargs)
-            if axes.get_legend_handles_labels()[0]:
-                figure.legend(loc="outside upper center", ncols=3, fontsize=10)
+            if names := axes.get_legend_handles_labels()[1]:
+                columns = 3 if sum(sorted(map(len, names))[-3:]) <= LEGEND_LETTERS else 2
+                figure.legend(loc="outside upper center", ncols=columns, fontsize=10)
             figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
         return embedded(buffer.getvalue(), "svg+xml")
 
