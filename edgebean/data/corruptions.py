@@ -71,8 +71,8 @@ def _motion_blur(picture: np.ndarray, length: float, random: Random) -> np.ndarr
     angle, length = random.uniform(0, np.pi), length * _side(picture)
     passes = ceil(log2(length + 1))
     moves = np.outer(length / 2 ** np.arange(1, passes + 1), (np.sin(angle), np.cos(angle))).round().astype(int)
-    reach = np.abs(moves).sum(0).tolist()
-    margins = [margin for each in reach for margin in (each // 2, each - each // 2)]
+    rows, columns = np.abs(moves).sum(0).tolist()
+    margins = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
     light = _linear(cv2.copyMakeBorder(picture, *margins, cv2.BORDER_REFLECT))
     for down, right in moves:
         height, width = light.shape[0] - down, light.shape[1] - abs(right)

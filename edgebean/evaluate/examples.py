@@ -1,6 +1,7 @@
 """Photos for the report, the worst mistakes first. They are drawn from decoded pixels, so no metadata comes along."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ def examples(
     """The surest wrong answers, and then right ones from each class in turn."""
     right = probabilities.argmax(1) == dataset.classes_of(photos)
     mistakes = [photos[index] for index in np.argsort(-probabilities.max(1), kind="stable") if not right[index]]
-    others = across_classes((photos[index] for index in np.flatnonzero(right)), most)
+    others = across_classes(compress(photos, right), most)
     return [_example(subject, dataset, photo) for photo in [*mistakes, *others][:most]]
 
 

@@ -24,7 +24,7 @@ def field_figures(
 ) -> list[FieldFigures]:
     """For each subject. They share the corrupted pictures, which take as long to make as a small model to run."""
 
-    def answers(scene: np.ndarray) -> list[tuple[int, bool]]:
+    def answers(scene: np.ndarray) -> list[tuple[np.intp, bool]]:
         pixels = preprocess(scene, manifest.preprocessing.size, crop=manifest.preprocessing.crop)
         return [(logits.argmax(), bool(flag)) for logits, flag in (subject.answer(pixels) for subject in subjects)]
 
