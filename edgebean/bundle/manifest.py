@@ -89,7 +89,7 @@ class Compression(Record):
 class Trust(Record):
     """What runtime/trust.py needs of one model. The defaults change no probability and flag nothing."""
 
-    temperature: float = Field(1, gt=0, allow_inf_nan=False)
+    temperature: float = Field(default=1, gt=0, allow_inf_nan=False)
     least_confidence: float = 0
     least_brightness: float = 0
     least_sharpness: float = 0

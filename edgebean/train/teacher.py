@@ -104,7 +104,7 @@ def _answerer(recipe: Recipe, teacher: Bundle | None, size: int) -> Callable[[np
     if teacher:
         network = load_network(teacher)
     else:
-        network = create_network(Recipe(backbone=str(recipe.teacher), size=size), 2, pretrained=True)
+        network = create_network(Recipe.model_validate({"backbone": recipe.teacher, "size": size}), 2, pretrained=True)
     device = training_device()
     features = FeatureMap(network.to(device), size)
 
