@@ -1,4 +1,3 @@
-import itertools
 import json
 from types import SimpleNamespace
 
@@ -38,7 +37,7 @@ def dataset(new_leaves):
 
 @pytest.fixture
 def world(dataset, tmp_path, monkeypatch):
-    """A timing takes a second and an epoch ten. Only a narrow network on a large input gets every photo right."""
+    """A timing takes a second and an epoch ten. Only MobileNetV4 on a large input gets every photo right."""
     state = SimpleNamespace(now=0.0, timed=[], trained=[], fails=lambda recipe: False)
 
     def time(session, profile, dataset, recipe):
@@ -55,7 +54,7 @@ def world(dataset, tmp_path, monkeypatch):
             optimizer.step()
             state.now += 10
         state.trained.append(recipe)
-        return answers(recipe, split, (recipe.width == 1) + (recipe.size < 192))
+        return answers(recipe, split, ("v4" not in recipe.backbone) + (recipe.size < 128))
 
     monkeypatch.setenv("EDGEBEAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(search_clock, "monotonic", lambda: state.now)
@@ -71,7 +70,7 @@ def world(dataset, tmp_path, monkeypatch):
 
 def test_the_best_network_that_fits_wins(world):
     recipe, found = world.search()
-    assert (recipe.width, recipe.size, recipe.epochs) == (0.5, 224, 28) and made_up_ms(values_of(recipe)) <= 1
+    assert (recipe.width, recipe.size, recipe.epochs) == (1, 128, 28) and made_up_ms(values_of(recipe)) <= 1
     assert recipe.learning_rate == pytest.approx(0.3 * RECIPE.learning_rate) and "mobilenetv4" in recipe.backbone
     assert found.cut_short is None and found.round_epochs == [2, 8]
     assert all(made_up_ms(values_of(each)) <= 1 for each in world.trained)
@@ -107,8 +106,8 @@ def test_when_nothing_fits_the_closest_is_named(world):
 
 
 def test_fixed_keys_stay_and_a_network_that_cannot_train_is_passed_over(world):
-    world.fails = lambda recipe: recipe.width < 1
-    recipe, found = world.search(fixed=["stages", "seed"])
+    world.fails = lambda recipe: recipe.size > 112
+    recipe, found = world.search(ms=2, fixed=["stages", "seed"])
     assert {(values["backbone"], values["stages"]) for values in world.timed} == {(V2, 4)}
     assert recipe == RECIPE and any(each.error == "Out of memory." for each in found.candidates)
 
@@ -122,7 +121,10 @@ def test_few_timings_find_each_networks_largest_input(budget):
         return made_up_ms(values)
 
     time_space(RECIPE, (), budget, time)
-    shapes = list(itertools.chain(*families_of(RECIPE, ())))
+    # The fastest whole network takes 0.5 ms at the recipe's size.
+    widths = {1, 0.5} if budget < 0.5 else {1}
+    assert {values["width"] for values in timed} == widths
+    shapes = [shape for width in widths for family in families_of(RECIPE, (), width) for shape in family]
     for shape in shapes:
         if fitting := [size for size in SIZES if made_up_ms({**shape, "size": size}) <= budget]:
             assert {**shape, "size": max(fitting)} in timed

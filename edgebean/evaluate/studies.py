@@ -132,4 +132,5 @@ def spreads(runs: Sequence[Run]) -> dict[str, Spread]:
 
 
 def spread_of(values: list[float]) -> Spread:
-    return Spread(mean=np.mean(values), sd=np.std(values, ddof=1) if len(values) > 1 else None, values=values)
+    sd = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return Spread(mean=float(np.mean(values)), sd=sd, values=values)

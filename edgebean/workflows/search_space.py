@@ -32,8 +32,8 @@ def recipe_with(recipe: Recipe, values: Values) -> Recipe:
     return recipe.model_copy(update=values | rates)
 
 
-def families_of(recipe: Recipe, fixed: Collection[str]) -> list[list[Values]]:
-    """For each backbone and width, its depths from the least. A backbone that is not ours stays as it is."""
+def families_of(recipe: Recipe, fixed: Collection[str], width: float) -> list[list[Values]]:
+    """For each backbone, its depths from the least. A backbone that is not ours stays as it is."""
     if recipe.backbone not in BACKBONES:
         return [[values_of(recipe)]]
     # A number of stages means something else in another backbone.
@@ -43,7 +43,6 @@ def families_of(recipe: Recipe, fixed: Collection[str]) -> list[list[Values]]:
             {"backbone": backbone, "stages": stages, "width": width, "size": recipe.size}
             for stages in ([recipe.stages] if "stages" in fixed else BACKBONES[backbone])
         ]
-        for width in ([recipe.width] if "width" in fixed else WIDTHS)
         for backbone in backbones
     ]
 
@@ -65,9 +64,14 @@ def time_space(recipe: Recipe, fixed: Collection[str], budget_ms: float, time: C
                 return  # A deeper one is slower still.
             yield
 
-    # The families take turns, so that a time limit cuts them all alike.
-    for _ in zip_longest(*map(walk, families_of(recipe, fixed))):
-        pass
+    for width in [recipe.width] if "width" in fixed else WIDTHS:
+        families = families_of(recipe, fixed, width)
+        # The families take turns, so that a time limit cuts them all alike.
+        for _ in zip_longest(*map(walk, families)):
+            pass
+        # At equal latency, pruned networks lost to whole ones. So they are tried only where the input has to shrink.
+        if any(time(family[0]) <= budget_ms for family in families):
+            return
 
 
 def _largest_fit(shape: Values, sizes: Sequence[int], budget_ms: float, time: Callable[[Values], float]) -> int | None:

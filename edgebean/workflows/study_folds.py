@@ -36,7 +36,8 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> tuple[list[Split], di
     numbers = group_numbers(pool, dataset.pixels)
     classes: list[Groups] = []
     for label, members in group_by_label(pool).items():
-        classes.append(groups := defaultdict(list))
+        groups: Groups = defaultdict(list)
+        classes.append(groups)
         for photo in members:
             groups[numbers[photo.digest]].append(photo)
         _require_enough(label, len(members), len(groups), count)
