@@ -27,6 +27,7 @@ from edgebean.data.pixels import PixelCache
 from edgebean.evaluate.latency import interleaved_ms
 from edgebean.runtime.machine import cpu_name
 from edgebean.statistics import median_interval, wilson_interval
+from edgebean.train.network import recipe_of
 
 THREADS = (1, 2)
 SPLITS = ("val", "test")
@@ -110,7 +111,7 @@ def rivals(ours: Row, peers: list[Row]) -> dict[str, Row]:
 def _by_recipe(paths: list[Path]) -> list[list[Bundle]]:
     groups = defaultdict(list)
     for bundle in map(Bundle, paths):
-        groups[repr(({**bundle.manifest.recipe, "seed": 0}, bundle.manifest.imported))].append(bundle)
+        groups[repr((recipe_of(bundle).model_copy(update={"seed": 0}), bundle.manifest.imported))].append(bundle)
     return list(groups.values())
 
 
