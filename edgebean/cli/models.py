@@ -169,10 +169,13 @@ def compile_(
     device: Annotated[str | None, Option(help="Also build the engine on this device, or try each provider.")] = None,
     data: Annotated[list[Path] | None, Option(help="Photos whose test split scores Qualcomm's simulator.")] = None,
     aar: Aars = None,
+    unrelated: Unrelated = None,
     as_json: Json = False,
 ) -> None:
     """Make a target's graphs from the compressed model."""
-    loaded = api.compile(bundle, targets=target or ["cpu"], device=device, data=data or (), aars=aar or ())
+    loaded = api.compile(
+        bundle, targets=target or ["cpu"], device=device, unrelated=unrelated, data=data or (), aars=aar or ()
+    )
     if as_json:
         print(json.dumps([model.model_dump() for model in loaded]))
         return

@@ -1,10 +1,8 @@
 """`build`, and each of its steps alone."""
 
 import logging
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from edgebean.bundle.manifest import REPORT
@@ -13,27 +11,31 @@ from edgebean.bundle.writing import Draft, edit
 from edgebean.check.backends import TENSORRT_START_SECONDS, load_model
 from edgebean.check.result import Loaded
 from edgebean.compile.step import compile_target, require_backbone_fits
-from edgebean.compress.presets import load_preset
 from edgebean.compress.step import compress_scheme
-from edgebean.data.dataset import Dataset, load_dataset
-from edgebean.data.folders import Photo, photos_under
+from edgebean.data.dataset import Dataset
+from edgebean.data.folders import Photo
 from edgebean.device.session import Session, connect
 from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.results import Evaluation
 from edgebean.evaluate.step import Evaluator
 from edgebean.profiles import CPU, Profile, load_profile, profiles_for
 from edgebean.runtime.files import write_whole
-from edgebean.train.backbones import cached_weights
 from edgebean.train.loop import lead_or_follow
-from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
-from edgebean.train.step import inherited_splits, train_float
+from edgebean.train.recipe import Recipe, load_recipe
+from edgebean.train.step import train_float
 from edgebean.workflows.evaluating import record
+from edgebean.workflows.inputs import (
+    Place,
+    calibration_frames,
+    chosen_teacher,
+    load_photos,
+    refuse_unasked_download,
+    starting_point,
+)
 from edgebean.workflows.search import budget_of, keep_search, search_recipe
 from edgebean.workflows.study_folder import at_size
 
 log = logging.getLogger(__name__)
-
-Place = str | Path
 
 TURN_SECONDS = 900
 COMPRESS_KEYS = (
@@ -72,20 +74,20 @@ def build(
     """
     profiles, budget = profiles_for(targets), budget_of(budget_ms, device, search_minutes, start_from)
     lead_or_follow()
-    tutor, options = _teacher(teacher, options)
-    start, settings = _starting_point(start_from, out, recipe, options)
+    tutor, options = chosen_teacher(teacher, options)
+    start, settings = starting_point(start_from, out, recipe, options)
     require_backbone_fits(settings, profiles)
     with edit(out, create=True) as draft:
-        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
-        calibration_frames = _frames(frames, dataset, skip_unreadable)
+        dataset = load_photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
+        camera_frames = calibration_frames(frames, dataset, skip_unreadable)
         if budget:
             settings, search = search_recipe(dataset, settings, draft.work, budget, profiles, options, tutor)
             dataset = at_size(dataset, settings.size)
-            dataset.pixels.add(calibration_frames)
+            dataset.pixels.add(camera_frames)
         train_float(draft, dataset, settings, start, tutor)
         if budget:
             keep_search(draft, search)
-        _compress_for(profiles, draft, dataset, settings, ptq, calibration_frames, tutor)
+        _compress_for(profiles, draft, dataset, settings, ptq, camera_frames, tutor)
         for profile in profiles:
             compile_target(draft, profile, dataset)
         evaluator = Evaluator(draft, dataset, dataset.split("test"), "test photos")
@@ -116,10 +118,10 @@ def train(
 ) -> Bundle:
     """Train a float model. `options` override the recipe's keys. The same call resumes after a kill."""
     lead_or_follow()
-    tutor, options = _teacher(teacher, options)
-    start, settings = _starting_point(start_from, out, recipe, options)
+    tutor, options = chosen_teacher(teacher, options)
+    start, settings = starting_point(start_from, out, recipe, options)
     with edit(out, create=True) as draft:
-        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
+        dataset = load_photos(data, unlabelled, unrelated, skip_unreadable, settings, start, tutor)
         train_float(draft, dataset, settings, start, tutor)
     _give_advice(draft)
     return Bundle(out)
@@ -141,7 +143,7 @@ def compress(
     """Quantize once for each scheme that the targets need. `ptq` calibrates only."""
     profiles = profiles_for(targets)
     lead_or_follow()
-    tutor, options = _teacher(teacher, options)
+    tutor, options = chosen_teacher(teacher, options)
     with edit(bundle) as draft:
         if targets and CPU in draft.manifest.schemes and CPU not in targets:
             # Adding a target leaves the CPU model, and its figures, as they are.
@@ -152,10 +154,12 @@ def compress(
         if not draft.manifest.imported:
             require_backbone_fits(settings, profiles)
         if not ptq:
-            _refuse_unasked_download(draft, settings, options)
+            refuse_unasked_download(draft, settings, options)
         labels = draft.manifest.labels
-        dataset = _photos(data, unlabelled, unrelated, skip_unreadable, settings, draft, tutor, labels)
-        _compress_for(profiles, draft, dataset, settings, ptq, _frames(frames, dataset, skip_unreadable), tutor)
+        dataset = load_photos(data, unlabelled, unrelated, skip_unreadable, settings, draft, tutor, labels)
+        _compress_for(
+            profiles, draft, dataset, settings, ptq, calibration_frames(frames, dataset, skip_unreadable), tutor
+        )
     return Bundle(bundle)
 
 
@@ -165,6 +169,7 @@ def compile(
     targets: Sequence[Place] = (CPU,),
     device: str | None = None,
     data: Place | Sequence[Place] = (),
+    unrelated: Place | None = None,
     aars: Sequence[Place] = (),
 ) -> list[Loaded]:
     """Make each target's files. With a device, suit them to it, build its engines, and return what it loaded.
@@ -182,85 +187,13 @@ def compile(
             dataset = None
             if data:
                 settings = load_recipe(None, {}, base=draft.manifest.recipe)
-                dataset = _photos(data, (), None, False, settings, draft, None, draft.manifest.labels)
+                dataset = load_photos(data, (), unrelated, False, settings, draft, None, draft.manifest.labels)
             for profile in profiles:
                 compile_target(draft, profile, dataset)
         if session is None:
             return []
         session.take_turn(TURN_SECONDS)
         return [load_model(session, profile.name, Bundle(bundle), profile, 1).loaded for profile in profiles]
-
-
-def _starting_point(
-    start_from: Place | None, out: Place, recipe: Place | None, options: dict[str, Any]
-) -> tuple[Bundle | None, Recipe]:
-    start = None if start_from is None else Bundle(start_from)
-    if start and start.path.resolve() == Path(out).resolve():
-        raise InputError(
-            "--from and --out are the same bundle. Give a new --out, so that the old one stays a baseline."
-        )
-    settings = load_recipe(recipe, options, base=start.manifest.recipe if start else None)
-    load_preset(settings.calibration)
-    if start:
-        _refuse_unasked_download(start, settings, options)
-    return start, settings
-
-
-def _refuse_unasked_download(bundle: Bundle, settings: Recipe, options: dict[str, Any]) -> None:
-    """A bundle may come from a stranger, so its recipe alone never makes this machine fetch anything."""
-    name = settings.teacher
-    if name and name == bundle.manifest.recipe.get("teacher") and "teacher" not in options and not cached_weights(name):
-        raise InputError(
-            f"{bundle.path} was taught by {name}, whose weights are not on this machine.\n"
-            f"Add --teacher {name} to download them."
-        )
-
-
-def _teacher(teacher: Place | None, options: dict[str, Any]) -> tuple[Bundle | None, dict[str, Any]]:
-    """A timm name joins the recipe. A bundle does not, since a manifest never names a file outside itself."""
-    if teacher is None:
-        return None, options
-    if isinstance(teacher, str) and not Path(teacher).exists() and re.fullmatch(TIMM_NAME, teacher):
-        return None, options | {"teacher": teacher}
-    return Bundle(teacher), options | {"teacher": None}
-
-
-def _photos(
-    data: Place | Sequence[Place],
-    unlabelled: Sequence[Place],
-    unrelated: Place | None,
-    skip_unreadable: bool,
-    recipe: Recipe,
-    start: Bundle | None,
-    teacher: Bundle | None,
-    labels: Sequence[str] | None = None,
-) -> Dataset:
-    return load_dataset(
-        _paths(data),
-        recipe.size,
-        recipe.seed,
-        earlier=inherited_splits(start, teacher),
-        labels=labels,
-        crop=start.manifest.preprocessing.crop if start else None,
-        unlabelled=_paths(unlabelled),
-        unrelated=None if unrelated is None else Path(unrelated),
-        skip_unreadable=skip_unreadable,
-    )
-
-
-def _paths(data: Place | Sequence[Place]) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | Path) else [Path(place) for place in data]
-
-
-def _frames(folder: Place | None, dataset: Dataset, skip_unreadable: bool) -> list[Photo]:
-    """Camera frames to calibrate on. They need no labels, and a test photo among them stays a test."""
-    if folder is None:
-        return []
-    found = [Photo(path, path.parent.name) for path in photos_under(Path(folder))]
-    held_out = {photo.digest for photo in dataset.split("test")}
-    if frames := [frame for frame in dataset.pixels.add(found, skip_unreadable) if frame.digest not in held_out]:
-        return frames
-    raise InputError(f"{folder} has no frames to calibrate on. Take some with `edgebean capture`.")
 
 
 def _give_advice(bundle: Bundle) -> None:
