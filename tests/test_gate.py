@@ -21,7 +21,7 @@ class DriftingMachine:
         self.random, self.slowdown, self.noise = np.random.default_rng(seed), slowdown, noise
         self.level = self.now = 0
 
-    def call(self, request, names, seconds, least, fps):
+    def time(self, names, seconds, least, fps):
         blocks = []
         for name in names:
             self.now += seconds
