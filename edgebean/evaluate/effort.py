@@ -66,7 +66,7 @@ def effort_for(weight: float, thorough: bool, sample: int | None) -> Effort:
         attacked=sample or attacked * (attacked >= FEWEST_PHOTOS),
         corrupted=sample or corrupted * (corrupted >= FEWEST_PHOTOS),
         examples=affordable(800, 12, least=2),
-        batch=affordable(128, 64, least=1),
+        batch=affordable(16, 32, least=1),
         latency_rounds=affordable(150, 15, least=1),
     )
 

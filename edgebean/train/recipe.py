@@ -44,7 +44,7 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int | None = Field(None, ge=1)
     # Where a recipe names no epochs, training sees about this many photos, whatever the size of the data.
-    views: int = Field(40_000, ge=1)
+    views: int = Field(36_000, ge=1)
     patience: int = Field(15, ge=1)
     batch_size: int = Field(16, ge=2)
     micro_batch: int | None = Field(None, ge=2)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,10 @@ def _fall(done: float) -> float:
     return (1 + math.cos(math.pi * done)) / 2
 
 
+def _floats(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor.is_floating_point()]
+
+
 class Trainer:
     def __init__(self, network: nn.Module, dataset: Dataset, recipe: Recipe, stage: Stage) -> None:
         self.device = training_device()
@@ -68,10 +73,18 @@ class Trainer:
         self._batches = Batches(dataset, recipe)
         self._steps = stage.epochs * len(self._batches)
         self._network = network.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        for layer in network.modules():
+            if isinstance(layer, nn.ReLU6) and not stage.teacher:
+                # In place, autograd first copies its input, which is one more pass over the largest tensors.
+                layer.inplace = False
         require_memory(network, recipe.size, self._batches.batch_size // self._batches.parts // processes.count())
         self._teacher = None if stage.teacher is None else copy.deepcopy(stage.teacher).to(self.device).eval()
         # A running mean of the weights is steadier than the last step's, above all in the batch norms' statistics.
         self.average = copy.deepcopy(self._network).requires_grad_(False)
+        self._statistics = _floats(network.buffers())
+        self._averaged, self._live = (
+            _floats([*each.parameters(), *each.buffers()]) for each in (self.average, network)
+        )
         # Rounding to INT8 must see the values that it will see on the device.
         self._half = half_precision(self.device) if recipe.mixed_precision and not self._teacher else None
         self._scaler = torch.GradScaler(self.device.type, enabled=self._half is torch.float16)
@@ -171,16 +184,12 @@ class Trainer:
     def _update(self, step: int) -> None:
         processes.add_up([tensor.grad for tensor in self._parameters if tensor.grad is not None])
         if self._network.training:
-            statistics = [tensor for tensor in self._network.buffers() if tensor.is_floating_point()]
-            processes.add_up(statistics, 1 / processes.count())
+            processes.add_up(self._statistics, 1 / processes.count())
         for group in self._optimizer.param_groups:
             group["lr"] = group["peak"] * rate_share(self._recipe.schedule, step, self._steps)
         self._scaler.unscale_(self._optimizer)
         nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT, foreach=True)
         self._scaler.step(self._optimizer)
         self._scaler.update()
-        ours, theirs = (
-            [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
-            for model in (self.average, self._network)
-        )
-        torch._foreach_lerp_(ours, theirs, 1 / max(1, AVERAGED_SHARE * step) if self._recipe.average else 1.0)
+        weight = 1 / max(1, AVERAGED_SHARE * step) if self._recipe.average else 1.0
+        torch._foreach_lerp_(self._averaged, self._live, weight)
