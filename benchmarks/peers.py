@@ -111,7 +111,7 @@ def rivals(ours: Row, peers: list[Row]) -> dict[str, Row]:
 def _by_recipe(paths: list[Path]) -> list[list[Bundle]]:
     groups = defaultdict(list)
     for bundle in map(Bundle, paths):
-        groups[repr((recipe_of(bundle).model_copy(update={"seed": 0}), bundle.manifest.imported))].append(bundle)
+        groups[recipe_of(bundle).model_copy(update={"seed": 0}), repr(bundle.manifest.imported)].append(bundle)
     return list(groups.values())
 
 
