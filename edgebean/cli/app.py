@@ -28,6 +28,7 @@ app = typer.Typer(
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A bundle folder.")]
 Device = Annotated[str, typer.Option(help="local, ssh://[user@]host[:port], or adb://[serial].")]
 Json = Annotated[bool, typer.Option("--json", help="Put JSON alone on standard output.")]
+Out = Annotated[Path, typer.Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
 Skip = Annotated[bool, typer.Option("--skip-unreadable", help="Name unreadable photos and go on without them.")]
 
 

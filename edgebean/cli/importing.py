@@ -1,20 +1,19 @@
 """The `import` command."""
 
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from edgebean import api
-from edgebean.cli.app import Json, app
+from edgebean.cli.app import Json, Out, app
 
 
 @app.command("import")
 def import_(
     model: Annotated[str, Argument(help="A checkpoint, an ONNX file, a Hugging Face folder, or a timm or Hub name.")],
-    out: Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")],
+    out: Out,
     architecture: Annotated[
         str | None, Option("--architecture", "--arch", help="A checkpoint's model in timm or torchvision.")
     ] = None,

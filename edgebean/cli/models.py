@@ -11,12 +11,11 @@ from typer import Argument, Option
 
 from edgebean import api
 from edgebean.cli import render
-from edgebean.cli.app import BundlePath, Json, Skip, app
+from edgebean.cli.app import BundlePath, Json, Out, Skip, app
 from edgebean.cli.devices import Aars
 from edgebean.cli.training_options import Data, RecipeName, Seed, Settings, overrides
 from edgebean.errors import InputError, QualityError
 
-Out = Annotated[Path, Option(help="The bundle to write: a new folder, an empty one or an earlier bundle.")]
 Targets = Annotated[list[str] | None, Option("--target", help="A name from `edgebean targets`, or a profile file.")]
 From = Annotated[Path | None, Option("--from", help="Start from this bundle's weights, and keep its splits.")]
 Teacher = Annotated[str | None, Option(help="Learn from this bundle, or from this pretrained timm backbone.")]

@@ -3,11 +3,9 @@
 import numpy as np
 from onnx import NodeProto
 
-from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, GraphEditor, Q, Shapes, attribute
 
 ELEMENTWISE = (Q, DQ, "Add", "Div", "Erf", "Mul", "Pow", "Relu", "Sqrt", "Sub", "Tanh")
-
-Shapes = dict[str, list[int]]
 
 
 def keep_class_token_only(graph: GraphEditor) -> None:

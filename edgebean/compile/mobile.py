@@ -11,7 +11,7 @@ from onnx import NodeProto
 from edgebean.compile.half import layer_norm_parts
 from edgebean.compile.integer import quantize_biases
 from edgebean.compile.tokens import token_layers_as_gemm
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, Shapes, attribute
 from edgebean.runtime.ort_runner import session_options
 
 # The first with LayerNormalization and Gelu as single operators.
@@ -24,8 +24,6 @@ QUANTIZER_MOVERS = (
     "WeightBiasQuantization",
 )
 MOVES = ("MaxPool", "Pad", "Reshape", "Transpose")
-
-Shapes = dict[str, list[int]]
 
 
 def lower_for_phones(source: bytes) -> bytes:

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import NodeProto
 
-from edgebean.compile.mobile import Shapes, quantizers_around
-from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
+from edgebean.compile.mobile import quantizers_around
+from edgebean.compress.graph import DQ, GraphEditor, Q, Shapes, attribute
 from edgebean.profiles import Profile
 
 # `GetQuantizedOpType` names these. Any other operator between DQ and Q goes to the CPU with them.

@@ -10,6 +10,8 @@ from onnx import NodeProto, helper, numpy_helper
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 INPUT, OUTPUT = "pixels", "logits"
 
+Shapes = dict[str, list[int]]
+
 
 class GraphEditor:
     def __init__(self, graph: bytes) -> None:
@@ -85,7 +87,7 @@ class GraphEditor:
             tensor.name: tensor.data_type for tensor in graph.initializer
         }
 
-    def shapes(self) -> dict[str, list[int]]:
+    def shapes(self) -> Shapes:
         """The shape of each tensor that has a fixed one."""
         graph = onnx.shape_inference.infer_shapes(self.as_model(), data_prop=True).graph
         kinds = {value.name: value.type.tensor_type for value in (*graph.input, *graph.output, *graph.value_info)}
