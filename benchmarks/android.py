@@ -17,12 +17,12 @@ import typer
 from edgebean import api
 from edgebean.bundle.manifest import FLOAT, graph_file
 from edgebean.bundle.reading import Bundle, host_runner
-from edgebean.check.backends import load_model, profile_in
 from edgebean.check.frames import frames_in
 from edgebean.check.latency import time_blocks
+from edgebean.check.loading import load_model, profile_in
 from edgebean.device.android.libraries import ONNX_RUNTIME
 from edgebean.device.android.phone import Phone
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.runtime.ort_runner import session_options
 from edgebean.runtime.preprocess import preprocess
 from tests import fake_phone

@@ -24,15 +24,16 @@ from onnx import TensorProto
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.check.answers import TIMING_FRAMES, hold_for_timing
-from edgebean.check.backends import load_model, profile_in
 from edgebean.check.frames import Frame, frames_in
 from edgebean.check.gate import against_bundle
 from edgebean.check.latency import time_blocks
-from edgebean.compress.graph import INPUT, GraphEditor
-from edgebean.device.session import connect
+from edgebean.check.loading import load_model, profile_in
+from edgebean.compress.graph import GraphEditor
+from edgebean.device.connection import connect
 from edgebean.evaluate.latency import interleaved_ms
 from edgebean.runtime.machine import cpu_name
 from edgebean.runtime.ort_runner import OrtRunner
+from edgebean.runtime.preprocess import INPUT
 
 TOLERANCE, SLOWDOWN, TIME_LIMIT = 0.05, 1.10, 20
 MEAN_RUNS = 100

@@ -12,10 +12,10 @@ import typer
 
 from edgebean.bundle.reading import Bundle
 from edgebean.check.answers import hold_for_timing
-from edgebean.check.backends import load_model, profile_for
 from edgebean.check.frames import reference_frames
 from edgebean.check.latency import time_blocks
-from edgebean.device.session import connect
+from edgebean.check.loading import load_model, profile_for
+from edgebean.device.connection import connect
 from edgebean.device.transports import transport_for
 from edgebean.runtime.engines import key_of
 

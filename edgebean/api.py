@@ -8,15 +8,18 @@ from edgebean.errors import InputError
 if TYPE_CHECKING:
     from edgebean.predict import Classifier, predict
     from edgebean.profiles import list_targets
-    from edgebean.workflows.building import build, compile, compress, train
+    from edgebean.workflows.building import build
     from edgebean.workflows.capture import capture
     from edgebean.workflows.checking import check, trend
+    from edgebean.workflows.compiling import compile
+    from edgebean.workflows.compressing import compress
     from edgebean.workflows.demo import demo
     from edgebean.workflows.deploying import Service, deploy, package, rollback, status
     from edgebean.workflows.doctor import doctor
     from edgebean.workflows.evaluating import evaluate
     from edgebean.workflows.importing import import_model
-    from edgebean.workflows.study import compare, cross_validate, grid_search
+    from edgebean.workflows.study.commands import compare, cross_validate, grid_search
+    from edgebean.workflows.training import train
 
 __all__ = [
     "Classifier",
@@ -46,15 +49,18 @@ __all__ = [
 _HOMES = {
     "predict": ("Classifier", "predict"),
     "profiles": ("list_targets",),
-    "workflows.building": ("build", "compile", "compress", "train"),
+    "workflows.building": ("build",),
     "workflows.capture": ("capture",),
     "workflows.checking": ("check", "trend"),
+    "workflows.compiling": ("compile",),
+    "workflows.compressing": ("compress",),
     "workflows.demo": ("demo",),
     "workflows.deploying": ("Service", "deploy", "package", "rollback", "status"),
     "workflows.doctor": ("doctor",),
     "workflows.evaluating": ("evaluate",),
     "workflows.importing": ("import_model",),
-    "workflows.study": ("compare", "cross_validate", "grid_search"),
+    "workflows.study.commands": ("compare", "cross_validate", "grid_search"),
+    "workflows.training": ("train",),
 }
 _TRAIN_EXTRA = (
     "matplotlib",

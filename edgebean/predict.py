@@ -1,7 +1,7 @@
 """Labels for photos, with the bundle's CPU model and no torch."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,13 +11,13 @@ import numpy as np
 from edgebean.bundle.reading import Bundle
 from edgebean.data.decode import UnreadablePhoto, read_photo
 from edgebean.data.folders import VIDEO_SUFFIXES, photos_under
-from edgebean.data.parallel import map_in_order
+from edgebean.data.parallel import in_batches, map_in_order
 from edgebean.data.video import read_video
 from edgebean.errors import InputError
 from edgebean.profiles import CPU
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.runtime.preprocess import preprocess
-from edgebean.runtime.trust import probabilities_of, reason_to_reject
+from edgebean.runtime.trust import answer_of
 
 # One step for a few photos and then the next keeps each step's code in the CPU's caches: a fifth faster on small ones.
 BATCH_PHOTOS, BATCH_BYTES = 8, 1_000_000
@@ -80,17 +80,16 @@ class Classifier:
         return preprocess(picture, self._preprocessing.size, crop=self._preprocessing.crop)
 
     def _classify(self, pixels: np.ndarray, path: str | None) -> Prediction:
-        probabilities = probabilities_of(self._runner.run(pixels), self._trust)
-        by_label = dict(zip(self.labels, probabilities.tolist(), strict=True))
-        label = self.labels[int(probabilities.argmax())]
-        rejected = reason_to_reject(pixels, label, by_label[label], self._trust)
-        return Prediction(path, label, by_label[label], by_label, rejected)
+        answer = answer_of(pixels, self._runner.run(pixels), self.labels, self._trust)
+        by_label = dict(zip(self.labels, answer.probabilities.tolist(), strict=True))
+        return Prediction(path, answer.label, answer.confidence, by_label, answer.rejected)
 
 
 def predict(bundle: str | Path, *paths: str | Path) -> Iterator[Prediction | Failure]:
     """Classify photos, folders of them and each frame of videos, in order. What cannot be read gives a `Failure`."""
     inputs = (item for path in paths for item in _inputs(os.fspath(path)))
-    return chain.from_iterable(map_in_order(Classifier(bundle)._predict_batch, _batches(inputs)))
+    batches = in_batches(inputs, BATCH_PHOTOS, BATCH_BYTES, lambda item: item.size if isinstance(item, Input) else 0)
+    return chain.from_iterable(map_in_order(Classifier(bundle)._predict_batch, batches))
 
 
 def _proven_runner(bundle: Bundle, file: str) -> OrtRunner:
@@ -129,14 +128,3 @@ def _file(name: str, path: Path) -> Input | Failure:
         return Input(name, path, path.stat().st_size)
     except OSError as error:
         return Failure(name, error.strerror or "it cannot be opened")
-
-
-def _batches(items: Iterable[Input | Failure]) -> Iterator[list[Input | Failure]]:
-    batch: list[Input | Failure] = []
-    for item in items:
-        batch.append(item)
-        if len(batch) == BATCH_PHOTOS or sum(each.size for each in batch if isinstance(each, Input)) > BATCH_BYTES:
-            yield batch
-            batch = []
-    if batch:
-        yield batch

@@ -99,6 +99,11 @@ class Profile(Settings):
         return self.model_copy(update={"tensorrt": ("{}.{}".format(*version_of(wanted)), newest)})
 
 
+def provider_file(target: str, provider: str) -> str:
+    """Where a phone's folder has the graph for this provider."""
+    return f"{target}/model.onnx" if provider == CPU else f"{target}/model.{provider}.onnx"
+
+
 def context_file(target: str) -> str:
     """Where a phone's folder has its QNN graph as Qualcomm's compiler left it."""
     return f"{target}/model.qnn.context.onnx"
@@ -121,6 +126,10 @@ def profiles_for(targets: Iterable[str | Path]) -> list[Profile]:
         if profiles.setdefault(profile.name, profile) != profile:
             raise InputError(f"{profile.name} is given twice, and differently. Give it once, at its oldest version.")
     return list(profiles.values())
+
+
+def schemes_of(profiles: Iterable[Profile]) -> list[str]:
+    return list(dict.fromkeys(profile.scheme for profile in profiles if profile.scheme))
 
 
 def list_targets() -> list[Profile]:

@@ -1,6 +1,5 @@
 """Text files that users write, such as recipes, calibration presets, target profiles and limits."""
 
-import logging
 import tomllib
 from collections.abc import Iterable, Mapping
 from json import detect_encoding
@@ -10,8 +9,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edgebean.errors import InputError, closest
-
-log = logging.getLogger(__name__)
 
 
 class Settings(BaseModel):
@@ -41,17 +38,23 @@ def locate(name_or_path: str | Path, presets: Path, kind: str) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, or else what Excel and Notepad save in Western Europe and the Americas."""
     try:
         content = path.read_bytes()
         text = content.decode(detect_encoding(content))
     except UnicodeDecodeError:
-        log.warning("%s is not UTF-8, so it is read as Windows-1252. If accents look wrong, save it as UTF-8.", path)
-        text = content.decode("cp1252", errors="replace")
+        raise InputError(f'{path} is not UTF-8 text. Save it again as UTF-8: in Excel, as "CSV UTF-8".') from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     # Text copied from a web page has no-break spaces, which look like plain ones.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+
+
+def read_fraction(text: str) -> float:
+    numerator, _, denominator = text.partition("/")
+    try:
+        return float(numerator) / float(denominator or 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f'"{text}" is not a number such as 0.008 or 2/255') from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

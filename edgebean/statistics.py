@@ -6,6 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+SIGNIFICANCE = 0.05
+
 
 def wilson_interval(successes: int, count: int, confidence: float = 0.95) -> tuple[float, float]:
     z = NormalDist().inv_cdf((1 + confidence) / 2)

@@ -15,13 +15,13 @@ from edgebean import api
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.check import latency
-from edgebean.check.backends import load_model, profile_in
 from edgebean.check.frames import frames_in
+from edgebean.check.loading import load_model, profile_in
 from edgebean.device import link
 from edgebean.device.android import camera, libraries, storage
 from edgebean.device.android import phone as phone_module
 from edgebean.device.android.providers import Library
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.errors import DeviceError, InputError
 from edgebean.report import ci
 from edgebean.runtime import camera as live

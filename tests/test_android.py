@@ -19,7 +19,7 @@ from PIL import Image
 from edgebean import api
 from edgebean.bundle.manifest import Trust
 from edgebean.bundle.reading import Bundle, host_runner
-from edgebean.compile import android, nnapi, qnn, step
+from edgebean.compile import android, nnapi, preflight, qnn
 from edgebean.compile.app_folder import app_files
 from edgebean.compress.graph import DQ, GraphEditor, Q
 from edgebean.device.android import runner
@@ -101,8 +101,8 @@ def test_the_lint_names_what_nnapi_would_leave_on_the_cpu(phone_bundle):
 
 @pytest.fixture
 def untrained(monkeypatch):
-    monkeypatch.setattr(step, "_untrained_graph", cache(step._untrained_graph))
-    return lambda backbone, **keys: step._untrained_graph(Recipe(backbone=backbone, size=32, **keys))
+    monkeypatch.setattr(preflight, "_untrained_graph", cache(preflight._untrained_graph))
+    return lambda backbone, **keys: preflight._untrained_graph(Recipe(backbone=backbone, size=32, **keys))
 
 
 @pytest.mark.parametrize(("backbone", "stages"), [("resnet10t", 2), ("mobilenetv3_small_100", 2)])
@@ -123,9 +123,9 @@ def test_a_backbone_that_cannot_run_whole_is_refused_before_training(untrained, 
     recipe = {"backbone": "efficientnet_b0", "stages": 1, "size": 32}
     with pytest.raises(InputError, match=r"NNAPI would leave on the CPU: \d+ x Sigmoid[\s\S]*activation=relu"):
         api.build(tmp_path / "no photos", tmp_path / "beans", targets=[S865.name], **recipe)
-    step.require_backbone_fits(Recipe(**recipe, activation="relu"), [S865])
+    preflight.require_backbone_fits(Recipe(**recipe, activation="relu"), [S865])
     assert not caplog.records
-    step.require_backbone_fits(Recipe(**recipe), [S888])
+    preflight.require_backbone_fits(Recipe(**recipe), [S888])
     assert "other providers" in caplog.text
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from edgebean import api
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.profiles import target_for_phone
 from tests.helpers import TINY
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from edgebean import api
 from edgebean.api import Classifier
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
@@ -18,7 +19,7 @@ from tests.killing import run_and_die
 
 def change(path):
     with edit(path) as draft:
-        draft.discard_target("cpu")
+        draft.discard_scheme("cpu")
         draft.write("graphs/float.onnx", b"new")
         draft.write("extra/file", b"new")
 
@@ -99,6 +100,14 @@ def test_a_pickle_in_a_bundle_is_not_loaded(own_bundle):
         draft.write("reference/inputs.npy", buffer.getvalue())
     with pytest.raises(InputError, match="not a plain array"):
         Bundle(own_bundle).read_array("reference/inputs.npy")
+
+
+@pytest.mark.parametrize("content", [b"[]", b'{"splits": {"a": "holdout"}}'])
+def test_a_strangers_list_of_photos_is_checked(own_bundle, new_leaves, tmp_path, content):
+    with edit(own_bundle) as draft:
+        draft.write("photos.json", content)
+    with pytest.raises(InputError, match="is not a list of photos"):
+        api.train(new_leaves, tmp_path / "out", start_from=own_bundle)
 
 
 def test_a_graph_cannot_read_a_file_beside_the_user(own_bundle, tmp_path, monkeypatch):

@@ -7,9 +7,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from edgebean import api
+from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import edit
 from edgebean.check.limits import Limits, load_limits
 from edgebean.check.result import Block, Comparison, Measurement, SoakWindow, Timing, read_result
@@ -18,6 +20,7 @@ from edgebean.errors import InputError
 from edgebean.metrics import score
 from edgebean.report import ci
 from edgebean.report.checks import check_page
+from edgebean.runtime.files import sha256_of
 from tests.helpers import command, contents, edgebean, slideshow, wait_until
 
 LABELS = ["angular_spot", "healthy", "rust"]
@@ -66,7 +69,7 @@ def test_unlabelled_frames_and_videos_give_agreement_and_latency(bundle, new_lea
     filmed = api.check(bundle, frames=video, label="rust", fps=0)
     answers = list(api.predict(bundle, video))
     assert filmed.agreement.count == len(answers) == 50
-    assert filmed.accuracy > 0.7
+    assert (filmed.score.count, filmed.repeats) == (10, 40) and filmed.accuracy > 0.7
     assert api.check(bundle, camera=str(video), count=6, fps=0).agreement.count == 6
 
 
@@ -219,3 +222,22 @@ def test_copies_of_a_frame_count_once(bundle, own_leaves):
     for number in range(5):
         shutil.copy(next(own_leaves.glob("rust/syn*")), own_leaves / f"rust/copy{number}.jpg")
     assert api.check(bundle, frames=own_leaves, fps=0).score.count == 30
+
+
+def test_a_burst_of_one_leaf_counts_once(bundle, own_leaves, measured):
+    leaf = Image.open(min(own_leaves.glob("rust/*")))
+    for number in range(1, 21):
+        shaken = leaf.rotate(number % 3, translate=(number % 5, -(number % 4)), resample=Image.Resampling.BILINEAR)
+        shaken.save(own_leaves / f"rust/z{number:02}.jpg")
+    result = api.check(bundle, frames=own_leaves, fps=0)
+    assert (result.agreement.count, result.repeats, result.correct) == (50, 20, measured.correct)
+    assert "20 more frames repeat a scene" in ci.markdown(result)
+
+
+def test_a_frame_that_is_like_a_training_photo_beside_it_is_not_scored(bundle, leaves, own_leaves):
+    splits = Ledger.of(Bundle(bundle)).splits
+    seen = next(path for path in sorted(leaves.glob("rust/*")) if splits[sha256_of(path)] == "train")
+    shutil.copy(seen, own_leaves / "rust/seen.jpg")
+    ImageOps.mirror(Image.open(seen)).save(own_leaves / "rust/mirrored.png")
+    result = api.check(bundle, frames=own_leaves, fps=0)
+    assert (result.score.count, list(result.left_out.values())) == (30, ["training"] * 2)

@@ -14,12 +14,12 @@ from edgebean.compress.export import export
 from edgebean.compress.folding import fold
 from edgebean.compress.graph import GraphEditor
 from edgebean.compress.presets import Preset
-from edgebean.compress.proof import logits_of, prove
+from edgebean.compress.proof import prove
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES, Scheme
 from edgebean.errors import QualityError
 from edgebean.runtime.ort_runner import OrtRunner
-from edgebean.train.network import create_network
+from edgebean.train.network import create_network, logits_of
 from edgebean.train.recipe import load_recipe
 from tests.helpers import contents
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from edgebean.data import duplicates, pixels
 from edgebean.data.dataset import load_dataset
 from edgebean.data.decode import read_photo
-from edgebean.data.duplicates import near_duplicate_groups
+from edgebean.data.duplicates import near_duplicate_groups, still_views
 from edgebean.data.folders import Photo, scan
 from edgebean.data.groups import fair_test
 from edgebean.data.splits import split_class
@@ -90,7 +90,7 @@ def test_real_variants_are_grouped_and_real_leaves_are_not(real_data):
     originals = [Image.open(path) for path in sorted(real_data.glob("ibean/val/bean_rust/*"))[:25]]
     pictures = [preprocess(np.asarray(each), 112) for image in originals for each in (image, *variants_of(image))]
     groups = near_duplicate_groups(len(pictures), pictures.__getitem__)
-    assert sorted(map(sorted, groups)) == [list(range(start, start + 5)) for start in range(0, 125, 5)]
+    assert groups == [list(range(start, start + 5)) for start in range(0, 125, 5)]
 
 
 def test_leaves_that_differ_in_their_spots_alone_stay_apart():
@@ -267,7 +267,7 @@ def test_the_search_finds_copies_in_every_turn_when_it_looks_in_a_few_cells_only
     pictures = [cv2.resize(each, (64, 64)) for each in noise]
     pictures += [np.rot90(pictures[turn][:, :: 1 if turn < 4 else -1], turn).copy() for turn in range(8)]
     groups = near_duplicate_groups(len(pictures), pictures.__getitem__)
-    assert sorted(sorted(group) for group in groups if len(group) > 1) == [[turn, 300 + turn] for turn in range(8)]
+    assert [group for group in groups if len(group) > 1] == [[turn, 300 + turn] for turn in range(8)]
 
 
 def test_a_zip_is_its_folder_even_after_its_unpacked_copy_loses_a_file(presplit, tmp_path):
@@ -309,3 +309,14 @@ def test_a_cut_off_zip_is_named(new_leaves, tmp_path):
     archive.write_bytes(archive.read_bytes()[:-5000])
     with pytest.raises(InputError, match=r"data\.zip is damaged or cut off"):
         load(archive)
+
+
+def test_a_slow_pan_stays_on_one_side_but_shows_many_scenes():
+    row = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 72, 3), np.uint8), (384, 64))
+
+    def frame(index):
+        return row[:, 4 * index : 4 * index + 64]
+
+    assert len(near_duplicate_groups(80, frame)) == 1
+    assert 5 <= len(list(still_views(80, frame))) <= 40
+    assert list(still_views(0, frame)) == []

@@ -14,7 +14,7 @@ from edgebean.data.folders import scan
 from edgebean.errors import InputError
 from edgebean.evaluate.studies import CrossValidation, Run
 from edgebean.runtime.releases import Field
-from edgebean.workflows.study_folder import StudyFolder
+from edgebean.workflows.study.folder import StudyFolder
 from tests.helpers import contents
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("format-*"))

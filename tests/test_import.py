@@ -24,7 +24,6 @@ from edgebean.cli import app
 from edgebean.compile import cpu
 from edgebean.compress.export import export
 from edgebean.compress.presets import Preset
-from edgebean.compress.proof import logits_of
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
 from edgebean.errors import InputError, QualityError
@@ -32,7 +31,7 @@ from edgebean.evaluate.maps import heat_map
 from edgebean.importing.labels import read_labels
 from edgebean.runtime.ort_runner import OrtRunner
 from edgebean.train import operators
-from edgebean.train.network import PROGRAM
+from edgebean.train.network import PROGRAM, logits_of
 from tests.helpers import contents
 
 LABELS = ["angular_spot", "healthy", "rust"]

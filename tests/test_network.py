@@ -11,12 +11,11 @@ from edgebean.compress.export import export
 from edgebean.compress.folding import fold
 from edgebean.compress.graph import GraphEditor
 from edgebean.compress.presets import Preset
-from edgebean.compress.proof import logits_of
 from edgebean.compress.quantize import calibrate
 from edgebean.compress.schemes import SCHEMES
 from edgebean.errors import InputError, QualityError
 from edgebean.runtime.ort_runner import OrtRunner
-from edgebean.train.network import Chain, Network, create_network
+from edgebean.train.network import Chain, Network, create_network, logits_of
 from edgebean.train.pruning import prune
 from edgebean.train.recipe import Recipe
 

@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 from edgebean import api
 from edgebean.bundle.reading import Bundle
 from edgebean.data.dataset import load_dataset
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.errors import InputError, QualityError
 from edgebean.profiles import profiles_for
 from edgebean.report.study import study_page
 from edgebean.train.recipe import load_recipe
-from edgebean.workflows import search_clock, search_race, search_space, study_folder
-from edgebean.workflows.search import Budget, search_recipe
-from edgebean.workflows.search_space import SIZES, families_of, time_space, values_of
-from edgebean.workflows.search_timing import profile_to_time, untrained_ms
+from edgebean.workflows.search import clock, race, space
+from edgebean.workflows.search.space import SIZES, families_of, time_space, values_of
+from edgebean.workflows.search.step import Budget, search_recipe
+from edgebean.workflows.search.timing import profile_to_time, untrained_ms
+from edgebean.workflows.study import folder as study_folder
 from tests.helpers import TINY
 from tests.test_study import answers
 
@@ -57,8 +58,8 @@ def world(dataset, tmp_path, monkeypatch):
         return answers(recipe, split, ("v4" not in recipe.backbone) + (recipe.size < 128))
 
     monkeypatch.setenv("EDGEBEAN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(search_clock, "monotonic", lambda: state.now)
-    monkeypatch.setattr(search_race, "untrained_ms", time)
+    monkeypatch.setattr(clock, "monotonic", lambda: state.now)
+    monkeypatch.setattr(race, "untrained_ms", time)
     monkeypatch.setattr(study_folder, "_train_and_score", train)
 
     def search(ms=1.0, minutes=30, fixed=()):
@@ -160,8 +161,8 @@ def test_bad_requests_are_refused_before_any_photo_is_read(tmp_path, options, me
 
 def test_a_build_with_a_budget_ships_the_winner_and_its_page(new_leaves, tmp_path, monkeypatch):
     # Only the size is left open, and the recipe's own is made too slow.
-    monkeypatch.setattr(search_space, "SIZES", (32,))
-    monkeypatch.setattr(search_race, "untrained_ms", lambda *args: untrained_ms(*args) + 1e5 * (args[-1].size > 32))
+    monkeypatch.setattr(space, "SIZES", (32,))
+    monkeypatch.setattr(race, "untrained_ms", lambda *args: untrained_ms(*args) + 1e5 * (args[-1].size > 32))
     options = {**TINY, "backbone": V2, "stages": 2, "width": 1}
     del options["size"]
     api.build(new_leaves, tmp_path, budget_ms=1e4, frames=new_leaves / "rust", ptq=True, **options)

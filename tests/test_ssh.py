@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from edgebean import api
 from edgebean.device import link
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.device.transports import transport_for
 from edgebean.errors import DeviceError, InputError
 from edgebean.runtime import machine, protocol, store

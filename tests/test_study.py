@@ -18,11 +18,11 @@ from edgebean.errors import InputError
 from edgebean.evaluate.significance import corrected_t_test, holm, sign_test
 from edgebean.evaluate.studies import Run
 from edgebean.train.recipe import load_recipe
-from edgebean.workflows import study_folder
-from edgebean.workflows.study_folder import StudyFolder
-from edgebean.workflows.study_folds import _deal, make_folds
-from edgebean.workflows.study_grid import paper_grid, points_of
-from edgebean.workflows.study_pairs import contenders_of
+from edgebean.workflows.study import folder as study_folder
+from edgebean.workflows.study.folder import StudyFolder
+from edgebean.workflows.study.folds import _deal, make_folds
+from edgebean.workflows.study.grid import paper_grid, points_of
+from edgebean.workflows.study.pairs import contenders_of
 from tests.helpers import TINY, as_options, contents
 
 QUICK = {**TINY, "stages": 1, "size": 32, "epochs": 1}
@@ -63,7 +63,7 @@ class Trainings(list):
 @pytest.fixture
 def trainings(monkeypatch):
     monkeypatch.setattr(study_folder, "_train_and_score", fake := Trainings())
-    monkeypatch.setattr("edgebean.workflows.study.study_page", lambda result: "")
+    monkeypatch.setattr("edgebean.workflows.study.commands.study_page", lambda result: "")
     return fake
 
 

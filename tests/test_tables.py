@@ -28,7 +28,7 @@ def read(tmp_path):
     [
         pytest.param(PLAIN, id="plain"),
         pytest.param(PLAIN.replace("\n", "\r\n").encode("utf-8-sig"), id="Excel UTF-8"),
-        pytest.param(PLAIN.replace(",", ";").replace("/", "\\").encode("cp1252"), id="Excel in France"),
+        pytest.param(PLAIN.replace(",", ";").replace("/", "\\").encode("utf-8-sig"), id="Excel in France"),
         pytest.param(PLAIN.replace(",", "\t").encode("utf-16"), id="Excel Unicode text"),
         pytest.param(PLAIN.replace("\n", "\r").replace("é", "e\u0301"), id="Mac"),
         pytest.param("sep=;\nSurvey, 2024;;\n;;\n" + PLAIN.replace(",", " ; ").replace("\n", ";\n;;\n"), id="title"),
@@ -48,6 +48,11 @@ def read(tmp_path):
 )
 def test_each_way_of_saving_gives_the_same_photos(read, tmp_path, content):
     assert [(photo.path, photo.label) for photo in read(content)] == [(tmp_path / a, b) for a, b in EXPECTED]
+
+
+def test_accents_in_a_code_page_are_not_guessed(read):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read(PLAIN.encode("cp1252"))
 
 
 def test_splits_come_from_a_column_the_files_name_or_the_paths(read):
@@ -75,7 +80,7 @@ def test_photos_of_one_name_are_told_apart_by_their_folders(read, tmp_path):
         ("path,label,split\na.jpg,rust,holdout", '"holdout" is not a split'),
         ("path,split\na.jpg,train", "no column of labels"),
         ("", "no columns"),
-        (b"PK\x03\x04\x00\x81\x00", "no columns"),
+        (b"PK\x03\x04\x00\x81\x00", "not UTF-8"),
     ],
 )
 def test_what_is_unclear_is_named(read, content, message):

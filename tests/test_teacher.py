@@ -12,7 +12,7 @@ from edgebean.bundle.reading import Bundle
 from edgebean.data.dataset import load_dataset
 from edgebean.errors import InputError
 from edgebean.train import teacher
-from edgebean.train.advice import advise
+from edgebean.train.capacity import advise
 from edgebean.train.network import create_network
 from edgebean.train.recipe import load_recipe
 from edgebean.train.trainer import Stage, Trainer

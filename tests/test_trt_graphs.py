@@ -15,12 +15,12 @@ from edgebean.compress.export import export
 from edgebean.compress.folding import fold
 from edgebean.compress.graph import DQ, GraphEditor, Q
 from edgebean.compress.presets import Preset
-from edgebean.compress.proof import logits_of, prove
+from edgebean.compress.proof import prove
 from edgebean.compress.quantize import calibrate
 from edgebean.compress.schemes import SCHEMES
 from edgebean.errors import InputError, QualityError
 from edgebean.profiles import list_targets, load_profile
-from edgebean.train.network import create_network
+from edgebean.train.network import create_network, logits_of
 from edgebean.train.recipe import load_recipe
 
 NVIDIA_BUILD = """

@@ -11,7 +11,7 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from edgebean.bundle.manifest import (
     REPORT,
     FileName,
     Manifest,
+    Target,
     calibrated,
     graph_file,
     reference_file,
@@ -64,9 +65,6 @@ class Draft(Bundle):
         write_whole(self.path / STAGED / name, content)
         self.manifest.files[name] = hashlib.sha256(content).hexdigest()
 
-    def holds(self, name: str, content: bytes) -> bool:
-        return self.manifest.files.get(name) == hashlib.sha256(content).hexdigest()
-
     def write_array(self, name: str, array: np.ndarray) -> None:
         buffer = io.BytesIO()
         np.save(buffer, array)
@@ -81,13 +79,26 @@ class Draft(Bundle):
                 self.manifest.files.pop(name, None)
         for name, target in list(self.manifest.targets.items()):
             if any(graph.model == scheme for graph in target.graphs):
-                self.discard_target(name)
+                self._discard_folder(name)
+                self._discard_figures(name)
+                del self.manifest.targets[name]
 
-    def discard_target(self, name: str) -> None:
-        if self.manifest.targets.pop(name, None):
-            for file in [file for file in self.manifest.files if file.startswith(f"{name}/")]:
-                del self.manifest.files[file]
-        if self.manifest.figures.pop(name, None):
+    def replace_target(self, name: str, target: Target, contents: Mapping[str, bytes]) -> None:
+        """Its figures stay if its graphs have not changed."""
+        earlier = dict(self.manifest.files)
+        self._discard_folder(name)
+        for file, content in contents.items():
+            self.write(file, content)
+        if any(earlier.get(graph.file) != self.manifest.files[graph.file] for graph in target.graphs):
+            self._discard_figures(name)
+        self.manifest.targets[name] = target
+
+    def _discard_folder(self, target: str) -> None:
+        for file in [file for file in self.manifest.files if file.startswith(f"{target}/")]:
+            del self.manifest.files[file]
+
+    def _discard_figures(self, target: str) -> None:
+        if self.manifest.figures.pop(target, None):
             self.manifest.files.pop(REPORT, None)
 
     def _has_changed(self) -> bool:

@@ -1,21 +1,25 @@
 """Run frames on the device and on the host, and keep only what each one answered."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
 from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import REFERENCE_INPUTS, reference_file
-from edgebean.check.backends import Model
 from edgebean.check.frames import Frame, reference_frames
+from edgebean.check.loading import Model
 from edgebean.check.result import Agreement, Difference
+from edgebean.check.scenes import Scenes
+from edgebean.data.parallel import in_batches
 from edgebean.device.session import Session
 from edgebean.errors import DeviceError
 from edgebean.metrics import Score, score
 from edgebean.runtime.preprocess import preprocess, softmax
 from edgebean.runtime.reference import agrees
-from edgebean.runtime.trust import probabilities_of, reason_to_reject
+from edgebean.runtime.trust import answer_of
 
 BATCH_BYTES = 24 << 20
 BATCH_FRAMES = 32
@@ -30,13 +34,15 @@ class Answers:
     differing: list[Difference] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     flagged_frames: dict[str, str] = field(default_factory=dict)
-    # True and predicted class by hash, so that copies of one frame count once.
+    # The true and the predicted class of each frame that counts, by its hash.
     classes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    repeats: int = 0
 
     def __post_init__(self) -> None:
         self._manifest = self.model.bundle.manifest
         self._trust = self._manifest.trust_of(self.model.graph.model).model_dump()
         self._ledger = Ledger.of(self.model.bundle)
+        self._labelled: dict[str, tuple[str, int, int]] = {}
 
     def add(self, frame: Frame, device_logits: np.ndarray) -> None:
         labels = self._manifest.labels
@@ -44,15 +50,23 @@ class Answers:
         on_host = int(self.model.host.run(pixels).argmax())
         on_device = int(device_logits.argmax())
         self.count += 1
-        confidence = probabilities_of(device_logits, self._trust).max()
-        if reason := reason_to_reject(pixels, labels[on_device], confidence, self._trust):
+        if reason := answer_of(pixels, device_logits, labels, self._trust).rejected:
             self.flagged_frames[frame.name] = reason
         if on_device != on_host:
             self.differing.append(Difference(frame=frame.name, host=labels[on_host], device=labels[on_device]))
         if use := self._ledger.use_of(frame.digest, frame.capture):
             self.left_out[frame.name] = use
         elif frame.label in labels:
-            self.classes[frame.digest] = labels.index(frame.label), on_device
+            self._labelled[frame.name] = frame.digest, labels.index(frame.label), on_device
+
+    def count_scene(self, names: Sequence[str]) -> None:
+        """Its first frame counts, unless one of its frames shaped the model."""
+        if use := next(filter(None, map(self.left_out.get, names)), None):
+            self.left_out |= {name: self.left_out.get(name, use) for name in names}
+        elif names[0] in self._labelled:
+            digest, truth, predicted = self._labelled[names[0]]
+            self.classes[digest] = truth, predicted
+            self.repeats += len(names) - 1
 
     def agreement(self) -> Agreement | None:
         return Agreement(count=self.count, differing=self.differing) if self.count else None
@@ -66,10 +80,15 @@ class Answers:
 
 def answer_frames(session: Session, models: Sequence[Model], frames: Iterable[Frame]) -> list[Answers]:
     answers = [Answers(model) for model in models]
-    for batch in _batches(frames):
-        for each in answers:
-            for frame, logits in zip(batch, _classify(session, each.model, batch), strict=True):
-                each.add(frame, logits)
+    with closing(Scenes()) as scenes:
+        for batch in in_batches(frames, BATCH_FRAMES, BATCH_BYTES, lambda frame: frame.picture.nbytes):
+            for frame in batch:
+                scenes.add(frame)
+            for each in answers:
+                for frame, logits in zip(batch, _classify(session, each.model, batch), strict=True):
+                    each.add(frame, logits)
+        for names, each in product(scenes.groups(), answers):
+            each.count_scene(names)
     return answers
 
 
@@ -105,14 +124,3 @@ def _classify(session: Session, model: Model, frames: Sequence[Frame], cropped: 
             f"{session.name} gave outputs that are not numbers for {model.graph.file}. Do not use it there."
         )
     return logits
-
-
-def _batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
-    batch: list[Frame] = []
-    for frame in frames:
-        batch.append(frame)
-        if len(batch) == BATCH_FRAMES or sum(each.picture.nbytes for each in batch) > BATCH_BYTES:
-            yield batch
-            batch = []
-    if batch:
-        yield batch

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from edgebean.check.limits import Limits
-from edgebean.device.base import Identity
+from edgebean.device.session import Identity
 from edgebean.errors import InputError
 from edgebean.metrics import Score
 
@@ -179,7 +179,9 @@ class Measurement(BaseModel):
     score: Score | None
     # Whether the device was right on each frame that counts towards accuracy, by the frame's hash.
     correct: dict[str, bool]
-    # The frames that shaped the model, and how.
+    # Labelled frames that do not count, because they show the scene of an earlier one.
+    repeats: int = 0
+    # The frames that shaped the model, or are like one that did, and how.
     left_out: dict[str, str]
     # How many frames were flagged, by reason. None where the model has no limits to flag by.
     flagged: dict[str, int] | None = None

@@ -10,8 +10,8 @@ from edgebean.bundle.manifest import REFERENCE_INPUTS
 from edgebean.bundle.reading import Bundle
 from edgebean.check import gate, latency
 from edgebean.check.answers import TIMING_FRAMES, Answers, answer_frames, answer_reference, hold_for_timing
-from edgebean.check.backends import Model, load_model, profile_for
 from edgebean.check.frames import Frame, camera_frames, printable, reference_frames
+from edgebean.check.loading import Model, load_model, profile_for
 from edgebean.check.result import Comparison, Measurement, Timing
 from edgebean.device.session import Session
 from edgebean.errors import DeviceError
@@ -77,6 +77,7 @@ def measure(session: Session, plan: Plan) -> Measurement:
         agreement=answers.agreement(),
         score=answers.score(),
         correct=answers.correct(),
+        repeats=answers.repeats,
         left_out=answers.left_out,
         flagged=Counter(answers.flagged_frames.values()) if can_flag else None,
         flagged_frames=answers.flagged_frames,

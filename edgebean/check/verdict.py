@@ -7,9 +7,8 @@ import numpy as np
 from edgebean.check.limits import Limits
 from edgebean.check.result import GATED_STAGES, STAGES, Agreement, CheckResult, Measurement, Outcome, Verdict
 from edgebean.profiles import CPU
-from edgebean.statistics import paired_loss
+from edgebean.statistics import SIGNIFICANCE, paired_loss
 
-SIGNIFICANCE = 0.05
 # Android's "moderate".
 THROTTLED = 2
 

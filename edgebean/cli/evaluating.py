@@ -1,6 +1,5 @@
 """The `evaluate` command."""
 
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +13,12 @@ from edgebean.errors import QualityError
 
 
 def fraction(text: str) -> float:
-    numerator, _, denominator = str(text).partition("/")
+    from edgebean.settings import read_fraction
+
     try:
-        return float(Fraction(numerator) / Fraction(denominator or 1))
-    except (ValueError, ZeroDivisionError):
-        raise typer.BadParameter(f"{text} is not a number such as 0.008 or 2/255.") from None
+        return read_fraction(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 @app.command()

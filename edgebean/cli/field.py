@@ -80,7 +80,7 @@ def _finish(reports: Sequence["DeviceReport"], as_json: bool) -> NoReturn:
         print(json.dumps([report.model_dump() for report in reports]))
     else:
         _show(reports)
-    unwell = any(report.status and report.status.health not in ("running", "dark") for report in reports)
+    unwell = any(report.status and not report.status.is_healthy for report in reports)
     raise typer.Exit(max(report.exit_code for report in reports) or (QualityError.exit_code if unwell else 0))
 
 

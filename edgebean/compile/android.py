@@ -17,7 +17,7 @@ from edgebean.compress.graph import GraphEditor
 from edgebean.compress.proof import prove
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.errors import QualityError
-from edgebean.profiles import ANDROID, CPU, Profile, Provider, context_file
+from edgebean.profiles import ANDROID, Profile, Provider, context_file, provider_file
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,11 @@ def target_files(bundle: Bundle, profile: Profile, dataset: Dataset | None) -> t
         log.warning("%s: %s So it gets no graph.", profile.name, reason)
     cpu.lint(graphs["cpu"])
     records = [
-        Graph(file=_file_of(profile, provider), model=ANDROID, precision="int8", provider=provider)
+        Graph(file=provider_file(profile.name, provider), model=ANDROID, precision="int8", provider=provider)
         for provider in graphs
     ]
     target = Target(profile=profile.model_dump(mode="json"), graphs=records, left_out=left_out)
-    contents = {_file_of(profile, provider): graph for provider, graph in graphs.items()}
+    contents = {provider_file(profile.name, provider): graph for provider, graph in graphs.items()}
     if "qnn" in graphs:
         if floats := qnn.in_float(GraphEditor(graphs["qnn"])):
             log.info("%s: the NPU computes these in FP16: %s.", profile.name, _counted(floats))
@@ -82,7 +82,7 @@ def _simulate(bundle: Bundle, profile: Profile, graph: bytes, dataset: Dataset |
     log.info("%s: compiling with Qualcomm's compiler, and simulating up to %d photos", profile.name, len(inputs))
     compiled = qnn.compile_and_simulate(graph, profile, inputs)
     on_host = host_runner(graph, ANDROID).run_each(inputs[: len(compiled.logits)])
-    agreement = prove(f"On Qualcomm's simulator, {_file_of(profile, 'qnn')}", on_host, compiled.logits)
+    agreement = prove(f"On Qualcomm's simulator, {provider_file(profile.name, 'qnn')}", on_host, compiled.logits)
     summary = (
         f"On Qualcomm's HTP simulator (QNN {compiled.sdk}), not on a phone: one partition, "
         f"and the host's label on {agreement.same_label} of {agreement.count} photos"
@@ -93,10 +93,6 @@ def _simulate(bundle: Bundle, profile: Profile, graph: bytes, dataset: Dataset |
         summary += f"; accuracy {accuracy:.1%}"
     found = {"sha256": hashlib.sha256(graph).hexdigest(), "sdk": compiled.sdk, "accuracy": accuracy}
     return compiled.context, {**found, **agreement.model_dump(), "summary": f"{summary}."}
-
-
-def _file_of(profile: Profile, provider: str) -> str:
-    return f"{profile.name}/model.onnx" if provider == CPU else f"{profile.name}/model.{provider}.onnx"
 
 
 def _counted(lines: Iterable[str]) -> str:

@@ -11,9 +11,9 @@ import jinja2
 from edgebean.bundle.manifest import REFERENCE_INPUTS
 from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.device.android.providers import PINNED, QNN_OPTIONS
-from edgebean.profiles import ANDROID, Profile, context_file
+from edgebean.profiles import ANDROID, CPU, Profile, context_file, provider_file
 from edgebean.runtime.preprocess import preprocess
-from edgebean.runtime.trust import probabilities_of, reason_to_reject
+from edgebean.runtime.trust import answer_of
 from edgebean.settings import shipped
 
 FORMAT_VERSION = 1
@@ -26,9 +26,8 @@ def app_files(bundle: Bundle, profile: Profile, graphs: Mapping[str, bytes]) -> 
     # Larger than the model's input and not square, so that it tests the resizing too.
     photo = cv2.resize(bundle.read_array(REFERENCE_INPUTS)[0], (3 * size, 5 * size // 2), interpolation=cv2.INTER_CUBIC)
     pixels = preprocess(photo, size, crop=manifest.preprocessing.crop)
-    logits = host_runner(graphs[f"{profile.name}/model.onnx"], ANDROID).run(pixels)
-    probabilities = probabilities_of(logits, trust)
-    label, confidence = manifest.labels[probabilities.argmax()], float(probabilities.max())
+    logits = host_runner(graphs[provider_file(profile.name, CPU)], ANDROID).run(pixels)
+    label, confidence, probabilities, rejected = answer_of(pixels, logits, manifest.labels, trust)
     expected = {
         "format_version": FORMAT_VERSION,
         "pixels_sha256": hashlib.sha256(pixels.tobytes()).hexdigest(),
@@ -36,7 +35,7 @@ def app_files(bundle: Bundle, profile: Profile, graphs: Mapping[str, bytes]) -> 
         "label": label,
         "confidence": confidence,
         "probabilities": dict(zip(manifest.labels, probabilities.tolist(), strict=True)),
-        "rejected": reason_to_reject(pixels, label, confidence, trust),
+        "rejected": rejected,
     }
     files = {
         "labels.json": json.dumps(manifest.labels).encode(),
@@ -54,7 +53,7 @@ def app_files(bundle: Bundle, profile: Profile, graphs: Mapping[str, bytes]) -> 
     values = {
         "manifest": manifest,
         "trust": trust,
-        "providers": [each for each in profile.accelerators if f"{profile.name}/model.{each}.onnx" in graphs],
+        "providers": [each for each in profile.accelerators if provider_file(profile.name, each) in graphs],
         "has_context": context_file(profile.name) in graphs,
         "libraries": PINNED,
         "qnn_options": QNN_OPTIONS,

@@ -1,12 +1,9 @@
 """ONNX Runtime on a CPU."""
 
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from edgebean.bundle.manifest import Graph
 from edgebean.compile.class_token import keep_class_token_only
@@ -14,9 +11,9 @@ from edgebean.compile.integer import quantize_biases, read_pixels_as_quantized
 from edgebean.compile.stem import widen_stem
 from edgebean.compile.tokens import gelu_by_tanh, token_layers_as_gemm
 from edgebean.compress.graph import DQ, GraphEditor
+from edgebean.compress.simplify import optimized
 from edgebean.errors import QualityError
 from edgebean.profiles import CPU, Profile
-from edgebean.runtime.ort_runner import session_options
 
 FLOAT_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
 # Two products with a full uint8 activation must fit the int16 that x86 without VNNI adds them in.
@@ -56,8 +53,4 @@ def lint(compiled: bytes, *_: object) -> None:
 
 def kernels_of(graph: bytes) -> Counter[str]:
     """The operators that ONNX Runtime really runs, after its own optimizer."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = session_options()
-        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
-        onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+    return Counter(node.op_type for node in onnx.load_from_string(optimized(graph, portable=False)).graph.node)

@@ -3,7 +3,8 @@
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from edgebean.compress.graph import OUTPUT, GraphEditor
+from edgebean.compress.graph import GraphEditor
+from edgebean.runtime.preprocess import OUTPUT
 
 # Their types are fixed by an attribute, or they take some float inputs in FP32 only.
 ALWAYS_FP32 = ("Cast", "ConstantOfShape", "Range", "Resize", "Shape")

@@ -12,6 +12,7 @@ import onnxruntime_qnn
 from onnxruntime_qnn.build_and_package_info import qnn_version
 
 from edgebean.runtime.ort_runner import session_options
+from edgebean.runtime.preprocess import INPUT
 
 # Of CPU time. A transformer takes many seconds a photo, and is then tried on fewer.
 SIMULATING_SECONDS = 120
@@ -38,7 +39,7 @@ def main(folder: str, soc_model: str) -> None:
     session = onnxruntime.InferenceSession("model.onnx", options, enable_fallback=False)
     logits, deadline = [], time.process_time() + SIMULATING_SECONDS
     for pixels in np.load("inputs.npy"):
-        logits.append(session.run(None, {"pixels": pixels[None]})[0][0])
+        logits.append(session.run(None, {INPUT: pixels[None]})[0][0])
         if time.process_time() > deadline:
             break
     np.save("logits.npy", logits)

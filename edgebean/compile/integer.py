@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q
+from edgebean.compress.graph import DQ, GraphEditor
+from edgebean.runtime.preprocess import INPUT
 
 # Leaves the other half of an int32 for the sum of products.
 LARGEST_BIAS = 2**30
@@ -10,10 +11,7 @@ LARGEST_BIAS = 2**30
 
 def read_pixels_as_quantized(graph: GraphEditor) -> None:
     """The pixels are the first quantizer's own integers, so the float steps before it can go."""
-    tensor = INPUT
-    while (reader := graph.readers(tensor)[0]).op_type != Q:
-        tensor = reader.output[0]
-    graph.redirect(reader.output[0], graph.add("Transpose", [INPUT], perm=(0, 3, 1, 2)))
+    graph.redirect(graph.first_quantizer().output[0], graph.add("Transpose", [INPUT], perm=(0, 3, 1, 2)))
 
 
 def quantize_biases(graph: GraphEditor) -> None:

@@ -1,18 +1,15 @@
 """Rewrites that leave only what a phone's accelerators take: static shapes, and Q/DQ around each operator."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import NodeProto
 
 from edgebean.compile.half import layer_norm_parts
 from edgebean.compile.integer import quantize_biases
-from edgebean.compile.tokens import token_layers_as_gemm
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, Shapes, attribute
-from edgebean.runtime.ort_runner import session_options
+from edgebean.compile.tokens import erf_gelus, token_layers_as_gemm
+from edgebean.compress.graph import DQ, GraphEditor, Q, Shapes, attribute
+from edgebean.compress.simplify import optimized
+from edgebean.runtime.preprocess import INPUT
 
 # The first with LayerNormalization and Gelu as single operators.
 FUSED_OPSET = 20
@@ -58,36 +55,21 @@ def _simplified(source: bytes) -> GraphEditor:
         model = onnx.version_converter.convert_version(model, FUSED_OPSET)
         model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
         model = onnx.load_from_string(_with_gelu(GraphEditor(model.SerializeToString())))
-    with tempfile.TemporaryDirectory() as folder:
-        options = session_options()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(folder, "simple.onnx"))
-        onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=QUANTIZER_MOVERS
-        )
-        model.graph.CopyFrom(onnx.load(options.optimized_model_filepath).graph)
+    model.graph.CopyFrom(onnx.load_from_string(optimized(model.SerializeToString(), without=QUANTIZER_MOVERS)).graph)
     return GraphEditor(model.SerializeToString())
 
 
 def _with_gelu(graph: GraphEditor) -> bytes:
-    """PyTorch writes it as x * (erf(x / sqrt 2) + 1) * 0.5, which ONNX Runtime does not recognize behind a DQ."""
-    for erf in graph.of_kind("Erf"):
-        chain = [erf]
-        for kind in ("Add", "Mul", "Mul"):
-            chain += filter(None, [graph.only_reader(chain[-1].output[0], kind)])
-        if len(chain) == 4 and (scaled := graph.producer(erf.input[0], "Div")):
-            numbers = [graph.constants.get(node.input[1], np.nan) for node in (scaled, chain[1], chain[3])]
-            if scaled.input[0] in chain[2].input and all(map(np.allclose, numbers, (2**0.5, 1, 0.5))):
-                graph.redirect(chain[3].output[0], graph.add("Gelu", scaled.input[:1]))
+    """ONNX Runtime does not recognize its parts behind a DQ."""
+    for x, result in erf_gelus(graph):
+        graph.redirect(result, graph.add("Gelu", [x]))
     return graph.to_bytes()
 
 
 def _dequantize_the_pixels(graph: GraphEditor) -> None:
     """The pixels are the first quantizer's own integers. NNAPI takes no integer input without its scale."""
-    tensor = INPUT
-    while (reader := graph.readers(tensor)[0]).op_type != Q:
-        tensor = reader.output[0]
-    reader.input[0] = graph.add("Transpose", [graph.add(DQ, [INPUT, *reader.input[1:]])], perm=(0, 3, 1, 2))
+    first = graph.first_quantizer()
+    first.input[0] = graph.add("Transpose", [graph.add(DQ, [INPUT, *first.input[1:]])], perm=(0, 3, 1, 2))
 
 
 def _averages_as_pools(graph: GraphEditor, shapes: Shapes) -> None:

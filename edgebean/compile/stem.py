@@ -10,7 +10,8 @@ from itertools import count
 
 import numpy as np
 
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
+from edgebean.runtime.preprocess import INPUT
 
 COLOURS, GROUP = 3, 4
 FEWEST_OUTPUTS, OUTPUT_STEP = 16, 8
@@ -20,12 +21,9 @@ TO_PLANES, TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
 def widen_stem(graph: GraphEditor) -> None:
     """After the pixels are read as integers and the biases are quantized. Any other kind of stem stays as it is."""
     graph.nodes = graph.in_order()
-    chain = [graph.only_reader(INPUT, "Transpose")]
-    for kind in (DQ, "Conv", Q):
-        chain.append(None if chain[-1] is None else graph.only_reader(chain[-1].output[0], kind))
-    _, pixels, stem, quantize = chain
-    if pixels is None or stem is None or quantize is None:
+    if not (chain := graph.readers_in_turn(INPUT, "Transpose", DQ, "Conv", Q)):
         return
+    _, pixels, stem, quantize = chain
     if attribute(stem, "group", 1) != 1 or attribute(stem, "dilations", [1, 1]) != [1, 1]:
         return
     weights, *bias = (node for name in stem.input[1:] if (node := graph.producer(name, DQ)))

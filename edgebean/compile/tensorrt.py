@@ -7,9 +7,10 @@ from onnx import NodeProto, TensorProto
 
 from edgebean.bundle.manifest import FLOAT, Graph
 from edgebean.compile.half import layer_norm_parts, to_half
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
 from edgebean.errors import QualityError, listing
 from edgebean.profiles import Profile
+from edgebean.runtime.preprocess import INPUT
 from edgebean.runtime.trt_builder import KEEP_FP32
 from edgebean.runtime.versions import version_of
 

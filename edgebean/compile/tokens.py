@@ -1,5 +1,7 @@
 """A transformer's layers, in the forms that ONNX Runtime runs fastest."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from edgebean.compress.graph import DQ, GraphEditor, Q
@@ -28,23 +30,27 @@ def token_layers_as_gemm(graph: GraphEditor) -> None:
     graph.nodes = graph.in_order()
 
 
+def erf_gelus(graph: GraphEditor) -> Iterator[tuple[str, str]]:
+    """The input and the output of each GELU, which PyTorch writes as x * (erf(x / sqrt 2) + 1) * 0.5."""
+    for divide in graph.of_kind("Div"):
+        if chain := graph.readers_in_turn(divide.output[0], "Erf", "Add", "Mul", "Mul"):
+            _, add, gate, halve = chain
+            numbers = [graph.constants.get(node.input[1], np.nan) for node in (divide, add, halve)]
+            if divide.input[0] in gate.input and all(map(np.allclose, numbers, (2**0.5, 1, 0.5))):
+                yield divide.input[0], halve.output[0]
+
+
 def gelu_by_tanh(graph: GraphEditor) -> None:
     """GELU by tanh takes half the time of that by erf. It is used where a quantizer rounds far more coarsely."""
 
     def number(value: float) -> str:
         return graph.constant(np.float32(value))
 
-    for erf in graph.of_kind("Erf"):
-        divide, chain = graph.producer(erf.input[0], "Div"), [erf]
-        for kind in ("Add", "Mul", "Mul", Q):
-            chain += filter(None, [graph.only_reader(chain[-1].output[0], kind)])
-        if divide is None or len(chain) < 5 or graph.scale_and_zero(chain[-1])[0] < 4 * TANH_GELU_ERROR:
-            continue
-        x = divide.input[0]
-        if x in chain[2].input and np.allclose(graph.constants.get(divide.input[1], 0), np.sqrt(2)):
+    for x, result in erf_gelus(graph):
+        if (quantize := graph.only_reader(result, Q)) and graph.scale_and_zero(quantize)[0] >= 4 * TANH_GELU_ERROR:
             # Spelt as ONNX Runtime knows it, so that it becomes one kernel.
             cubic = graph.add("Add", [x, graph.add("Mul", [graph.add("Pow", [x, number(3)]), number(0.044715)])])
             tanh = graph.add("Tanh", [graph.add("Mul", [cubic, number(np.sqrt(2 / np.pi))])])
             factors = graph.add("Mul", [x, number(0.5)]), graph.add("Add", [tanh, number(1)])
-            chain[-1].input[0] = graph.add("Mul", factors)
+            quantize.input[0] = graph.add("Mul", factors)
     graph.nodes = graph.in_order()

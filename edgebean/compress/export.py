@@ -9,10 +9,11 @@ import torch
 from onnx import TensorProto, helper
 
 from edgebean.bundle.manifest import Manifest
-from edgebean.compress.graph import DQ, INPUT, OUTPUT, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
 from edgebean.compress.rounding import Rounding
 from edgebean.compress.simplify import drop_covered_clamps, fold_constants, fold_padding
 from edgebean.errors import InputError
+from edgebean.runtime.preprocess import INPUT, OUTPUT
 from edgebean.train.network import PIXEL_CENTRE, Network
 
 # The newest that TensorRT 8.2 reads, and the oldest with a scale for each channel.
@@ -22,7 +23,7 @@ NORMALIZED = "normalized"
 
 def export(network: Network, manifest: Manifest) -> bytes:
     size = manifest.preprocessing.size
-    graph = GraphEditor(_trace(network, size, manifest.recipe["backbone"]))
+    graph = GraphEditor(trace(network.body, size, OPSET, manifest.recipe["backbone"]))
     _take_pixels(graph, size, network.pixel_scale)
     graph.model.graph.output[0].CopyFrom(
         helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, (1, len(manifest.labels)))
@@ -38,20 +39,20 @@ def export(network: Network, manifest: Manifest) -> bytes:
     return graph.to_bytes()
 
 
-def _trace(network: Network, size: int, backbone: str) -> bytes:
+def trace(model: torch.nn.Module, size: int, opset: int, backbone: str) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             torch.onnx.export(
-                network.body.eval(),
+                model.eval(),
                 (torch.zeros(1, 3, size, size),),
                 buffer,  # type: ignore[arg-type]
                 input_names=[NORMALIZED],
                 output_names=[OUTPUT],
-                opset_version=OPSET,
+                opset_version=opset,
                 dynamo=False,
             )
-        except torch.onnx.OnnxExporterError as error:
+        except RuntimeError as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{backbone} cannot be written as ONNX: {cause}\nChoose another backbone.") from None
     return buffer.getvalue()

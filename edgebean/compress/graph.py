@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
+from edgebean.runtime.preprocess import INPUT, OUTPUT
+
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
-INPUT, OUTPUT = "pixels", "logits"
 
 Shapes = dict[str, list[int]]
 
@@ -40,6 +41,22 @@ class GraphEditor:
     def only_reader(self, tensor: str, *kinds: str) -> NodeProto | None:
         readers = self.readers(tensor)
         return readers[0] if len(readers) == 1 and readers[0].op_type in kinds else None
+
+    def readers_in_turn(self, tensor: str, *kinds: str) -> list[NodeProto]:
+        """A node of each kind, each the only reader of the one before. Empty if the graph goes another way."""
+        chain = []
+        for kind in kinds:
+            if (reader := self.only_reader(tensor, kind)) is None:
+                return []
+            chain.append(reader)
+            tensor = reader.output[0]
+        return chain
+
+    def first_quantizer(self) -> NodeProto:
+        tensor = INPUT
+        while (reader := self.readers(tensor)[0]).op_type != Q:
+            tensor = reader.output[0]
+        return reader
 
     def scale_and_zero(self, node: NodeProto) -> tuple[np.ndarray, np.ndarray]:
         return self.constants[node.input[1]], self.constants[node.input[2]]

@@ -1,29 +1,14 @@
 """Prove that an ONNX file answers as the model that was trained."""
 
-from collections.abc import Iterable
-from itertools import islice
-
 import numpy as np
-import torch
-from torch import nn
 
 from edgebean.bundle.manifest import Agreement
 from edgebean.errors import QualityError
 from edgebean.runtime.preprocess import softmax
-from edgebean.train.network import as_batch
 
-BATCH = 16
 # Integer kernels and their float imitation round a few values differently, which can tip a near tie.
 NEAR_TIE = 0.2
 LARGEST_MEAN_GAP = 0.05
-
-
-@torch.no_grad()
-def logits_of(network: nn.Module, inputs: Iterable[np.ndarray]) -> np.ndarray:
-    remaining, outputs = iter(inputs), []
-    while batch := list(islice(remaining, BATCH)):
-        outputs.append(network(as_batch(np.stack(batch))).numpy())
-    return np.concatenate(outputs)
 
 
 def prove(name: str, trained_logits: np.ndarray, file_logits: np.ndarray) -> Agreement:

@@ -1,11 +1,28 @@
 """Exact rewrites that leave a traced graph with only the work that depends on the picture."""
 
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 
-from edgebean.compress.graph import DQ, INPUT, GraphEditor, Q, attribute
+from edgebean.compress.graph import DQ, GraphEditor, Q, attribute
 from edgebean.runtime.ort_runner import session_options
+from edgebean.runtime.preprocess import INPUT
+
+
+def optimized(graph: bytes, *, portable: bool = True, without: Sequence[str] = ()) -> bytes:
+    """As ONNX Runtime rewrites it: with standard operators only, or else for this CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = session_options()
+        options.log_severity_level = 4
+        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
+        if portable:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=without)
+        return Path(options.optimized_model_filepath).read_bytes()
 
 
 def fold_constants(graph: GraphEditor) -> None:

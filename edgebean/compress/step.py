@@ -1,4 +1,4 @@
-"""The `compress` step: one scheme's weights and Q/DQ graph into a draft bundle."""
+"""The `compress` step: each scheme's weights and Q/DQ graph into a draft bundle."""
 
 import logging
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.ledger import Ledger, inherited_splits
 from edgebean.bundle.manifest import (
     FLOAT,
     PHOTOS,
@@ -22,17 +22,16 @@ from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.bundle.writing import Draft
 from edgebean.compress.export import export
 from edgebean.compress.presets import Preset, load_preset
-from edgebean.compress.proof import logits_of, prove
+from edgebean.compress.proof import prove
 from edgebean.compress.quantize import calibrate, load_model
 from edgebean.compress.schemes import SCHEMES
 from edgebean.compress.trust import fit_trust
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.data.folders import Photo
 from edgebean.train.loop import fit
-from edgebean.train.network import Network, serialize
+from edgebean.train.network import Network, logits_of, serialize
 from edgebean.train.recipe import Recipe
-from edgebean.train.step import inherited_splits
-from edgebean.train.teacher import lessons_for
+from edgebean.train.teacher import Lessons, lessons_for
 from edgebean.train.trainer import Stage
 
 log = logging.getLogger(__name__)
@@ -44,11 +43,11 @@ CLEAN_SHARE = 0.5
 REORDERING_GAIN = 0.25
 
 
-def compress_scheme(
+def compress_schemes(
     draft: Draft,
     dataset: Dataset,
     recipe: Recipe,
-    scheme: str,
+    schemes: Sequence[str],
     *,
     ptq: bool = False,
     frames: Sequence[Photo] = (),
@@ -63,40 +62,42 @@ def compress_scheme(
     if REFERENCE_INPUTS not in draft.manifest.files:
         draft.write_array(REFERENCE_INPUTS, proof[0][:REFERENCE_PHOTOS])
         _store_proven_graph(draft, FLOAT, teacher, *proof, reject_label)
-    draft.discard_scheme(scheme)
 
     # The photos stay in: frames of healthy leaves alone would give ranges that clip every lesion.
-    chosen_frames = _select(frames, preset)
-    photos = _select(dataset.split("train"), preset) + chosen_frames
-    log.info("%s: calibrating on %d photos and %d frames", scheme, len(photos) - len(chosen_frames), len(chosen_frames))
-    network = calibrate(teacher, dataset.pixels.inputs(photos), SCHEMES[scheme], preset)
-    history = None
-    if not ptq:
-        draft.write(weights_file(calibrated(scheme)), serialize(network))
-        draft.write(graph_file(calibrated(scheme)), export(network, draft.manifest))
-        epochs = recipe.fine_tune_epochs(len(dataset.split("train")))
-        # Float training sees attacked photos only. Clean ones and less noise now win back some of what that costs.
-        stage = Stage(
-            f"{scheme}-qat",
-            epochs,
-            recipe.qat_learning_rate,
-            recipe.noise / 2,
-            CLEAN_SHARE,
-            teacher=teacher,
-            lessons=lessons_for(dataset, recipe, tutor),
-        )
-        history = fit(network, dataset, recipe, stage, draft.work)
-    draft.write(weights_file(scheme), serialize(network))
-    agreement = _store_proven_graph(draft, scheme, network, *proof, reject_label)
-    log.info(
-        "%s: the ONNX file gives the trained label on %d of %d photos", scheme, agreement.same_label, agreement.count
-    )
-    draft.manifest.schemes[scheme] = Compression(calibration=preset.model_dump(), history=history, agreement=agreement)
-
+    chosen_frames, chosen_photos = _select(frames, preset), _select(dataset.split("train"), preset)
+    lessons = lessons_for(dataset, recipe, tutor) if schemes and not ptq else None
     ledger = Ledger.of(draft)
-    ledger.calibration[scheme] = [frame.digest for frame in chosen_frames]
+    for scheme in schemes:
+        draft.discard_scheme(scheme)
+        log.info("%s: calibrating on %d photos and %d frames", scheme, len(chosen_photos), len(chosen_frames))
+        network = calibrate(teacher, dataset.pixels.inputs(chosen_photos + chosen_frames), SCHEMES[scheme], preset)
+        history = None
+        if not ptq:
+            draft.write(weights_file(calibrated(scheme)), serialize(network))
+            draft.write(graph_file(calibrated(scheme)), export(network, draft.manifest))
+            history = fit(network, dataset, recipe, _fine_tuning(scheme, dataset, recipe, teacher, lessons), draft.work)
+        draft.write(weights_file(scheme), serialize(network))
+        agreed = _store_proven_graph(draft, scheme, network, *proof, reject_label)
+        log.info(
+            "%s: the ONNX file gives the trained label on %d of %d photos", scheme, agreed.same_label, agreed.count
+        )
+        draft.manifest.schemes[scheme] = Compression(calibration=preset.model_dump(), history=history, agreement=agreed)
+        ledger.calibration[scheme] = [frame.digest for frame in chosen_frames]
     ledger.splits = dataset.splits_by_key() | inherited_splits(draft, tutor)
     draft.write(PHOTOS, ledger.to_bytes())
+
+
+def _fine_tuning(scheme: str, dataset: Dataset, recipe: Recipe, teacher: Network, lessons: Lessons | None) -> Stage:
+    return Stage(
+        f"{scheme}-qat",
+        recipe.fine_tune_epochs(len(dataset.split("train"))),
+        recipe.qat_learning_rate,
+        # Float training sees attacked photos only. Clean ones and less noise now win back some of what that costs.
+        noise=recipe.noise / 2,
+        clean_share=CLEAN_SHARE,
+        teacher=teacher,
+        lessons=lessons,
+    )
 
 
 def _select(photos: Sequence[Photo], preset: Preset) -> list[Photo]:

@@ -4,15 +4,16 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
 
+from edgebean.bundle.ledger import SPLITS
 from edgebean.bundle.manifest import DataSummary
 from edgebean.data.classes import checked_labels
-from edgebean.data.folders import SPLITS, Photo, one_class, photos_and_videos, require_known_labels, scan
+from edgebean.data.folders import Photo, one_class, photos_and_videos, require_known_labels, scan
 from edgebean.data.groups import find_scenes, joined, like_groups, without_copies, without_leaks
 from edgebean.data.pixels import PixelCache
 from edgebean.data.splits import split_class
@@ -38,6 +39,14 @@ class Dataset:
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == name]
+
+    def at_size(self, size: int) -> "Dataset":
+        """The same photos in the same splits. Loading them anew at another size could split them differently."""
+        if size == self.pixels.size:
+            return self
+        pixels = PixelCache(size, self.pixels.crop)
+        pixels.add([*self.photos, *self.unlabelled])
+        return replace(self, pixels=pixels)
 
     def classes_of(self, photos: Iterable[Photo]) -> np.ndarray:
         numbers = {label: number for number, label in enumerate(self.labels)}

@@ -10,7 +10,8 @@ from itertools import chain
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+
+from edgebean.data.partition import Partition
 
 SIDE = 64
 BANDS = 8
@@ -23,29 +24,49 @@ PHOTOS_AT_ONCE = 512
 # The height of the phase correlation's peak, which is 1 for a pure shift.
 LEAST_PEAK = 0.3
 REGION = 4
+# As a share of the side.
+FARTHEST_DRIFT = 0.25
 # In grey levels, after a gain and an offset for each colour.
 LARGEST_REGION_ERROR = 12.0
 WINDOW = cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F)
 
 # A photo, the turn that brings it to an earlier one, and that earlier one.
 Pair = tuple[int, int, int]
+# From a number to that photo's square RGB pixels, best in the order that they were taken.
+Pictures = Callable[[int], np.ndarray]
 
 
-def near_duplicate_groups(count: int, picture: Callable[[int], np.ndarray]) -> list[set[int]]:
-    """Partition `range(count)`. `picture` gives each one's square RGB pixels, best in the order they were taken."""
-
-    @lru_cache(maxsize=4)
-    def thumbnail(index: int) -> np.ndarray:
-        return cv2.resize(picture(index), (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
-
-    groups = DisjointSet(range(count))
+def near_duplicate_groups(count: int, picture: Pictures) -> list[list[int]]:
+    """Partition `range(count)`. Likeness chains, so no photo is like one in another group."""
+    groups, thumbnail = Partition(count), _thumbnails(picture)
     signatures = np.fromiter((_signature(thumbnail(index)) for index in range(count)), (np.float32, BANDS**2), count)
     # A hand moves between the frames of a burst by more than a signature bears, but they follow each other.
     neighbours = ((index, 0, index - 1) for index in range(1, count))
     for first, turn, second in chain(neighbours, _similar(signatures)):
-        if not groups.connected(first, second) and _same_scene(thumbnail(second), _turned(thumbnail(first), turn)):
-            groups.merge(first, second)
-    return groups.subsets()
+        if not groups.are_joined(first, second) and _same_scene(thumbnail(second), _turned(thumbnail(first), turn)):
+            groups.join(first, second)
+    return groups.parts()
+
+
+def still_views(count: int, picture: Pictures) -> Iterator[list[int]]:
+    """The same groups, each cut wherever the view has moved on. A slow pan along a row is one chain of many leaves."""
+    thumbnail = _thumbnails(picture)
+    for first, *others in near_duplicate_groups(count, picture):
+        view = [first]
+        for index in others:
+            if not any(_has_stayed(thumbnail(view[0]), _turned(thumbnail(index), turn)) for turn in range(TURNS)):
+                yield view
+                view = []
+            view.append(index)
+        yield view
+
+
+def _thumbnails(picture: Pictures) -> Pictures:
+    @lru_cache(maxsize=4)
+    def thumbnail(index: int) -> np.ndarray:
+        return cv2.resize(picture(index), (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    return thumbnail
 
 
 def _turned(square: np.ndarray, turn: int) -> np.ndarray:
@@ -127,6 +148,11 @@ def _same_scene(first: np.ndarray, second: np.ndarray) -> bool:
     gain = our_spread.ravel() / np.maximum(their_spread.ravel(), 1e-3)
     error = np.abs(ours - our_mean.ravel() - gain * (theirs - their_mean.ravel())).max(axis=2) * shared
     return bool(cv2.blur(error, (REGION, REGION)).max() < min(LARGEST_REGION_ERROR, our_spread.mean() / 2))
+
+
+def _has_stayed(first: np.ndarray, second: np.ndarray) -> bool:
+    warp = _alignment(first, second)
+    return warp is not None and bool(np.hypot(*warp[:, 2]) < FARTHEST_DRIFT * SIDE)
 
 
 def _alignment(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
+from edgebean.bundle.ledger import SPLITS
 from edgebean.data.duplicates import near_duplicate_groups
-from edgebean.data.folders import SPLITS, Photo
+from edgebean.data.folders import Photo
+from edgebean.data.partition import Partition
 from edgebean.data.pixels import PixelCache
 from edgebean.errors import listing
 
@@ -44,13 +44,13 @@ def like_groups(photos: Sequence[Photo], pixels: PixelCache) -> list[list[Photo]
 
 def joined(photos: Sequence[Photo], scenes: Scenes) -> list[list[Photo]]:
     """`like_groups`, of photos whose scenes are known."""
-    groups = DisjointSet(range(len(photos)))
+    groups = Partition(len(photos))
     first_with: dict[int | str, int] = {}
     for index, photo in enumerate(photos):
         for key in (scenes[photo.digest], photo.capture):
             if key is not None:
-                groups.merge(first_with.setdefault(key, index), index)
-    return [[photos[index] for index in sorted(group)] for group in groups.subsets()]
+                groups.join(first_with.setdefault(key, index), index)
+    return [[photos[index] for index in group] for group in groups.parts()]
 
 
 def without_leaks(photos: Iterable[Photo], scenes: Scenes, earlier: Mapping[str, str]) -> list[Photo]:

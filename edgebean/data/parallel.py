@@ -24,3 +24,14 @@ def map_in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_batches(items: Iterable[T], most: int, most_bytes: int, size: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    for item in items:
+        batch.append(item)
+        if len(batch) == most or sum(map(size, batch)) > most_bytes:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

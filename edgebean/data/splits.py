@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from edgebean.data.folders import SPLITS, Photo
+from edgebean.bundle.ledger import SPLITS
+from edgebean.data.folders import Photo
 from edgebean.errors import InputError
 
 HELD_OUT_SHARE = 0.15

@@ -1,136 +1,97 @@
-"""One connection to a device. On a board, every request and every file of a command goes through its agent."""
+"""What `check` and `capture` ask of any device, be it a board with our agent or a phone."""
 
-import hashlib
-import io
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
+from pydantic import BaseModel, ConfigDict
 
-from edgebean import runtime
-from edgebean.device.android.adb import SCHEME, find_phone
-from edgebean.device.base import Identity, Session, Shot
-from edgebean.device.link import Link
-from edgebean.device.transports import is_attended, transport_for
-from edgebean.runtime.protocol import MARK, encode
+from edgebean.errors import DeviceError
 
-RUNTIME = Path(runtime.__file__).parent
-# One short line that any login shell passes on unchanged. All else arrives on standard input.
-FIRST_LINE = "import sys;exec(eval(sys.stdin.buffer.readline()))"
-# It resolves the link to the current release once, so that a switch cannot mix two runtimes in one process.
-ENTRY_POINT = """import os, sys
-sys.path[0] = os.path.realpath(sys.path[0])
-from edgebean_runtime.program import main
-main(sys.path[0])
-"""
-CHUNK_BYTES = 1 << 19
-CHUNKS_IN_FLIGHT = 8
-PROMPT_SECONDS = 120.0
+if TYPE_CHECKING:
+    import numpy as np
+
+log = logging.getLogger(__name__)
+
+TURN_SECONDS = 900
 
 
-class AgentSession(Session):
-    def __init__(self, name: str, link: Link) -> None:
-        self.name, self._link = name, link
-        self._bytes_sent = _start_agent(link)
+class Identity(BaseModel):
+    model_config = ConfigDict(extra="allow")
 
-    def slow_call(
-        self,
-        request: str,
-        arguments: dict[str, Any],
-        patience: float | None = None,
-        on_tick: Callable[[Any], None] | None = None,
-    ) -> Any:
-        self._link.send(encode({"call": request, "arguments": arguments, "patience": patience}))
-        return self._link.reply(patience, on_tick)
+    name: str
+    unit: str
+    board: str | None
+    chip: str | None
+    l4t: str | None
+    cpu: str
+    cores: int
+    architecture: str
+    system: str
+    power_mode: str | None
+    android_api: int | None = None
 
-    @cached_property
-    def identity(self) -> Identity:
-        return Identity(**self.call("identity"))
+
+class Shot(Protocol):
+    """One frame, as RGB pixels and as a JPEG or PNG of the same."""
 
     @property
-    def bytes_sent(self) -> int:
-        return self._bytes_sent
+    def picture(self) -> "np.ndarray": ...
 
-    def push(self, contents: Sequence[bytes]) -> list[str]:
-        digests = [hashlib.sha256(content).hexdigest() for content in contents]
-        by_digest = dict(zip(digests, contents, strict=True))
-        unanswered = 0
-        for digest in self.call("missing", digests=list(by_digest)):
-            content = by_digest[digest]
-            for start in range(0, len(content), CHUNK_BYTES):
-                place = {"digest": digest, "first": start == 0, "last": start + CHUNK_BYTES >= len(content)}
-                self._link.send(encode({"call": "receive", "arguments": place}, content[start : start + CHUNK_BYTES]))
-                if (unanswered := unanswered + 1) > CHUNKS_IN_FLIGHT:
-                    self._link.reply()
-                    unanswered -= 1
-            self._bytes_sent += len(content)
-        for _ in range(unanswered):
-            self._link.reply()
-        return digests
+    @property
+    def encoded(self) -> bytes: ...
 
-    def state(self) -> dict[str, Any]:
-        return self.call("state")
 
-    def classify(self, model: str, frames: Sequence[Shot], cropped: bool = False) -> np.ndarray:
-        digests = self.push([frame.encoded for frame in frames])
-        return np.array(self.call("classify", name=model, digests=digests, cropped=cropped))
+class Session(ABC):
+    name: str
 
+    @property
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    @property
+    @abstractmethod
+    def bytes_sent(self) -> int: ...
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def classify(self, model: str, frames: Sequence[Shot], cropped: bool = False) -> "np.ndarray":
+        """The logits of each frame. `cropped` says that the model's crop has been taken already."""
+
+    @abstractmethod
     def hold(self, frames: Sequence[Shot]) -> None:
-        self.call("hold", digests=self.push([frame.encoded for frame in frames]))
+        """Keep these frames decoded, to time with."""
 
+    @abstractmethod
     def time(self, models: Sequence[str], seconds: float, least: int, fps: float | None) -> list[dict[str, Any]]:
-        return self.call("time", names=models, seconds=seconds, least=least, fps=fps)
+        """One block of timings for each model, in order."""
 
+    @abstractmethod
     def open_camera(self, source: str, interval: float, patience: float) -> dict[str, Any]:
-        return self.call("open_camera", source=source, interval=interval, patience=patience)
+        """Returns its name, its rate, and whether it is live."""
 
+    @abstractmethod
     def next_frame(self) -> bytes:
-        return self.call("next_frame") or b""
+        """A JPEG, or nothing when the camera has no more to give."""
 
-    def close_camera(self) -> None:
-        self.call("close_camera")
+    @abstractmethod
+    def close_camera(self) -> None: ...
 
-    def _try_turn(self) -> bool:
-        return self.call("take_turn")
+    @abstractmethod
+    def _try_turn(self) -> bool: ...
 
-
-@contextmanager
-def connect(device: str, aars: Sequence[str | Path] = ()) -> Iterator[Session]:
-    """`aars` are Android archives that a phone gets its libraries from, in place of the pinned downloads."""
-    if device.startswith(SCHEME):
-        # Late, since it needs OpenCV, which nothing else here does.
-        from edgebean.device.android.phone import Phone
-
-        with closing(Phone(find_phone(device), [Path(aar) for aar in aars])) as phone:
-            yield phone
-    else:
-        transport = transport_for(device)
-        with closing(Link(transport.name, transport.python("-c", FIRST_LINE), transport.cure)) as link:
-            yield AgentSession(transport.name, link)
-
-
-@cache
-def runtime_archive() -> bytes:
-    """`runtime/` as a zip that Python imports from. The same source gives the same bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("__main__.py"), ENTRY_POINT)
-        for path in sorted(RUNTIME.glob("*.py")):
-            archive.writestr(zipfile.ZipInfo(f"edgebean_runtime/{path.name}"), path.read_bytes())
-    return buffer.getvalue()
-
-
-def _start_agent(link: Link) -> int:
-    """Returns the bytes that had to be copied."""
-    archive = runtime_archive()
-    arguments = (hashlib.sha256(archive).hexdigest(), len(archive), MARK.decode())
-    program = f"{(RUNTIME / 'bootstrap.py').read_text()}\nboot{arguments!r}"
-    link.send(f"{program!a}\n".encode())
-    copied = b"" if link.reply(PROMPT_SECONDS if is_attended() else None) else archive
-    link.send(copied)
-    link.beating = True
-    return len(copied)
+    def take_turn(self, wait_seconds: float = TURN_SECONDS) -> None:
+        """Wait until no other check runs on the device. The turn ends with the session."""
+        deadline = time.monotonic() + wait_seconds
+        if self._try_turn():
+            return
+        log.info("Another check is running on %s. Waiting for it.", self.name)
+        while not self._try_turn():
+            if time.monotonic() > deadline:
+                raise DeviceError(f"{self.name} was busy with another check for {wait_seconds:.0f} s. Raise --wait.")
+            # Seldom, because the other check is timing.
+            time.sleep(1)

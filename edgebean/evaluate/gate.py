@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgebean.statistics import paired_loss
+from edgebean.statistics import SIGNIFICANCE, paired_loss
 
 # A drop counts if it is both large enough to matter and unlikely to be chance, or else too large to wave through.
 SMALLEST_DROP = 0.02
-SIGNIFICANCE = 0.05
 GROSS_DROP = 0.15
 
 

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from edgebean.metrics import Score, score
 
 FORMAT_VERSION = 1
-SIGNIFICANCE = 0.05
 METRICS = {"accuracy": "Accuracy", "f1": "Macro F1", "robust": "Under PGD"}
 
 
@@ -31,9 +30,8 @@ class Run(Stored):
 
     def figures(self) -> dict[str, float]:
         found = pooled_score([self])
-        f1 = np.mean([row.f1 or 0 for row in found.classes.values() if row.count])
         robust = {"robust": float(np.mean(self.withstood))} if self.withstood else {}
-        return {"accuracy": found.accuracy, "f1": float(f1), **robust}
+        return {"accuracy": found.accuracy, "f1": found.averages["macro"].f1, **robust}
 
 
 class Spread(BaseModel):

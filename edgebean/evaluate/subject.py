@@ -13,7 +13,7 @@ from edgebean.compile import cpu
 from edgebean.compress.quantize import load_model
 from edgebean.data.parallel import map_in_order
 from edgebean.profiles import CPU
-from edgebean.runtime.trust import probabilities_of, reason_to_reject
+from edgebean.runtime.trust import answer_of
 from edgebean.train.hardware import training_device
 
 
@@ -33,8 +33,7 @@ class Subject:
     def answer(self, pixels: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The logits, and why `predict` would flag them."""
         logits = self.run(pixels)
-        label, confidence = self._bundle.manifest.labels[logits.argmax()], probabilities_of(logits, self.trust).max()
-        return logits, reason_to_reject(pixels, label, confidence, self.trust)
+        return logits, answer_of(pixels, logits, self._bundle.manifest.labels, self.trust).rejected
 
     def differentiable(self, pixels: Tensor) -> Tensor:
         """The file's logits for the nearest whole bytes, with the twin's gradient."""

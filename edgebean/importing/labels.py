@@ -33,7 +33,7 @@ def read_labels(given: str | Path | Sequence[str]) -> list[str]:
         return _checked(sorted({label for split in scan(path).classes.values() for label in split}), path)
     text = read_text(path).strip()
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+        raise InputError(f"{path} is not text. {FORMS}")
     if path.suffix.lower() != ".json" and not text.startswith(("{", '["', "[\n")):
         return _checked(_from_lines(text, path), path)
     try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import onnx
 import torch
 from pydantic import Field
 from scipy.special import expit, log_softmax, softmax
@@ -14,15 +15,14 @@ from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import FLOAT, PHOTOS, Manifest, Preprocessing, weights_file
 from edgebean.bundle.reading import host_runner
 from edgebean.bundle.writing import Draft
-from edgebean.compress.export import export
-from edgebean.compress.proof import logits_of
+from edgebean.compress.export import export, trace
 from edgebean.compress.quantize import load_model
 from edgebean.errors import InputError, QualityError
 from edgebean.importing.source import OnnxModel, Source, answers
-from edgebean.importing.translation import Translation, traced, translate
+from edgebean.importing.translation import OPSET, Translation, translate
 from edgebean.settings import Settings, validate
 from edgebean.train.interpreter import Interpreter
-from edgebean.train.network import PIXEL_CENTRE, PROGRAM, Network, imported_network, serialize
+from edgebean.train.network import PIXEL_CENTRE, PROGRAM, Network, imported_network, logits_of, serialize
 from edgebean.train.recipe import Recipe
 from edgebean.train.step import LIBRARIES
 
@@ -72,7 +72,7 @@ def import_source(draft: Draft, source: Source, name: str, labels: list[str], ex
     )
     translation = Translation()
     if not (source.by_name and isinstance(model, nn.Module)):
-        translation = translate(model.graph if isinstance(model, OnnxModel) else traced(model, expects.size))
+        translation = translate(_as_onnx(model, expects.size, source.architecture))
         draft.write(PROGRAM, translation.program.model_dump_json().encode())
         model = Interpreter(translation.program, translation.weights)
         rescaled = normalized[:3] * translation.scale[:, None, None] + translation.offset[:, None, None]
@@ -92,6 +92,10 @@ def import_source(draft: Draft, source: Source, name: str, labels: list[str], ex
             "Nothing was written. Import it in its other form: as ONNX, or as a checkpoint."
         )
     record["proof"] = {"pictures": len(pictures), "largest_gap": gap}
+
+
+def _as_onnx(model: nn.Module | OnnxModel, size: int, name: str) -> onnx.ModelProto:
+    return model.graph if isinstance(model, OnnxModel) else onnx.load_from_string(trace(model, size, OPSET, name))
 
 
 def _behind_normalization(model: nn.Module, expects: Input, translation: Translation) -> Network:

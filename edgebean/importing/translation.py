@@ -1,22 +1,17 @@
 """From an ONNX graph to a program that torch can run, and so fine-tune and attack."""
 
-import io
-import tempfile
-import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import NodeProto, TensorProto, helper
-from torch import Tensor, nn
+from torch import Tensor
 
 from edgebean.compress.graph import GraphEditor
+from edgebean.compress.simplify import optimized
 from edgebean.errors import InputError
-from edgebean.runtime.ort_runner import session_options
 from edgebean.train.interpreter import CONV, FIRST, LAYER_NORM, LINEAR, Program, Step
 from edgebean.train.operators import OPERATORS
 
@@ -41,17 +36,6 @@ class Translation:
     @property
     def program(self) -> Program:
         return Program(steps=self.steps)
-
-
-def traced(model: nn.Module, size: int) -> onnx.ModelProto:
-    buffer: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            torch.onnx.export(model, (torch.zeros(1, 3, size, size),), buffer, opset_version=OPSET, dynamo=False)
-        except RuntimeError as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"The model cannot be written as ONNX: {cause}\nChoose another architecture.") from None
-    return onnx.load_from_string(buffer.getvalue())
 
 
 def translate(model: onnx.ModelProto) -> Translation:
@@ -85,17 +69,9 @@ def _simplified(model: onnx.ModelProto) -> bytes:
         if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < OPSET:
             model = onnx.version_converter.convert_version(model, OPSET)
         content = model.SerializeToString()
-        with tempfile.TemporaryDirectory() as folder:
-            options = session_options()
-            options.log_severity_level = 4
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-            options.optimized_model_filepath = str(Path(folder, "simple.onnx"))
-            for _ in range(2):  # Once the transposes are gone, there is more to fold.
-                # That fusion would flatten a transformer's tokens, by which its linear layers are known.
-                onnxruntime.InferenceSession(
-                    content, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
-                )
-                content = Path(options.optimized_model_filepath).read_bytes()
+        for _ in range(2):  # Once the transposes are gone, there is more to fold.
+            # That fusion would flatten a transformer's tokens, by which its linear layers are known.
+            content = optimized(content, without=["MatMulAddFusion"])
     except Exception as error:  # Those of onnx and ONNX Runtime share no base class.
         raise InputError(f"The graph cannot be simplified: {str(error)[:300]}\nExport it at opset 13 to 20.") from None
     return content

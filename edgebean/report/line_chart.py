@@ -1,6 +1,5 @@
 """Line charts for the reports of the base install, where matplotlib would be a seventh of the size."""
 
-import base64
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from edgebean.report.page import render
+from edgebean.report.page import embedded, render
 
 # The edges of the plotting area, within the template's 520 x 350.
 LEFT, RIGHT, TOP, BOTTOM = 70, 500, 40, 300
@@ -69,4 +68,4 @@ def line_chart(x: Axis, y: Axis, lines: Sequence[Line], limit: tuple[str, float]
         ],
         limit=limit and (limit[0], up(every[-1, 1])),
     )
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return embedded(svg.encode(), "svg+xml")

@@ -31,6 +31,8 @@ def facts(result: CheckResult) -> list[tuple[str, str]]:
     if result.score:
         low, high = result.score.interval
         rows["Right"] = f"{result.score.correct} of {result.score.count} (95% interval {low:.1%} to {high:.1%})"
+        if result.repeats:
+            rows["Right"] += f"; {result.repeats} more frames repeat a scene, and do not count"
         recalls = ((label, row.recall) for label, row in result.score.classes.items() if row.recall is not None)
         rows["Recall"] = ", ".join(f"{label} {recall:.1%}" for label, recall in recalls)
     if result.soak:

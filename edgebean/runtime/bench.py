@@ -106,9 +106,8 @@ class Bench:
         def path(digest: str) -> str:
             return str(self._store.path(digest))
 
-        return [dict(each, graph=path(each["graph"]), expected=path(each["expected"])) for each in candidates], path(
-            inputs
-        )
+        stored = [dict(each, graph=path(each["graph"]), expected=path(each["expected"])) for each in candidates]
+        return stored, path(inputs)
 
     def _decode(self, digest: str) -> np.ndarray:
         self._tick()

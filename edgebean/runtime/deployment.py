@@ -15,6 +15,7 @@ from .versions import is_within
 
 START_SECONDS = 200
 STALE_SECONDS = 15
+HEALTHY = ("running", "dark")
 PULLED_FOLDERS = ("log", "frames")
 
 
@@ -122,7 +123,7 @@ class Deployment:
             current, health = self._field.current(), self._health(release)
             if current and current.name != release.name:
                 return (current.folder / "reason").read_text(encoding="utf-8")
-            if health["state"] in ("running", "dark") and health["steady_seconds"] >= seconds:
+            if health["state"] in HEALTHY and health["steady_seconds"] >= seconds:
                 return None
             if health["state"] == "failing":
                 failures.add(health["pid"])

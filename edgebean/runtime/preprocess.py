@@ -5,6 +5,8 @@ from typing import Optional
 import cv2
 import numpy as np
 
+# In every graph that ships.
+INPUT, OUTPUT = "pixels", "logits"
 MOST_HALVINGS = 2
 
 

@@ -20,7 +20,7 @@ from .files import write_whole
 from .journal import Doubts, Dropped, Log, read_json
 from .preprocess import preprocess
 from .releases import Field, Release
-from .trust import probabilities_of, reason_to_reject
+from .trust import answer_of
 
 # With no frame for this long, the alarm ends the process, wherever it is stuck, and systemd starts it again.
 WATCHDOG_SECONDS, STARTING_SECONDS = 30, 180
@@ -129,12 +129,10 @@ class Service:
 
     def _classify(self, runner: Any, picture: np.ndarray) -> None:
         pixels = preprocess(picture, self._settings["size"], True, self._settings["crop"])
-        probabilities = probabilities_of(runner.run(pixels), self._trust)
-        confidence, label = float(probabilities.max()), self._settings["labels"][int(probabilities.argmax())]
+        label, confidence, _, rejected = answer_of(pixels, runner.run(pixels), self._settings["labels"], self._trust)
         if not 0 <= confidence <= 1:
             raise Fault("The model gave outputs that are not numbers.")
         now = time.time()
-        rejected = reason_to_reject(pixels, label, confidence, self._trust)
         self.log.append(now, label, confidence, self._settings["bundle"], rejected)
         if rejected:
             self._flagged[rejected] += 1

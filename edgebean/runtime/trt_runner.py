@@ -9,9 +9,9 @@ import numpy as np
 
 from .cuda import Cuda
 from .faults import Fault
+from .preprocess import INPUT, OUTPUT
 from .versions import version_of
 
-INPUT, OUTPUT = "pixels", "logits"
 # These move or hold data and compute nothing.
 PASSIVE_LAYERS = ("Reformat", "NoOp", "Constant", "Shuffle", "shape_call", "signal", "wait")
 

@@ -1,6 +1,6 @@
 """Calibrated probabilities, and why an answer is not to be trusted. `trust` is one model's entry in the manifest."""
 
-from typing import Any, Mapping, Optional, Tuple
+from typing import Any, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -8,6 +8,20 @@ import numpy as np
 from .preprocess import softmax
 
 UNRELATED, DARK, BLURRED, UNSURE = "unrelated", "dark", "blurred", "unsure"
+
+
+class Answer(NamedTuple):
+    label: str
+    confidence: float
+    probabilities: np.ndarray
+    rejected: Optional[str]
+
+
+def answer_of(pixels: np.ndarray, logits: np.ndarray, labels: Sequence[str], trust: Mapping[str, Any]) -> Answer:
+    probabilities = probabilities_of(logits, trust)
+    best = int(probabilities.argmax())
+    label, confidence = labels[best], float(probabilities[best])
+    return Answer(label, confidence, probabilities, reason_to_reject(pixels, label, confidence, trust))
 
 
 def probabilities_of(logits: np.ndarray, trust: Mapping[str, Any]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The classifier: a backbone and its head, or an imported model, behind one normalization."""
 
+from collections.abc import Iterable
+from itertools import islice
 from statistics import fmean
 
 import numpy as np
@@ -24,6 +26,7 @@ PIXEL_CENTRE = 128
 PROGRAM = "weights/program.json"
 # Before the names of an imported model's own weights.
 IMPORTED = "body.1."
+INFERENCE_BATCH = 16
 
 
 class Network(nn.Module):
@@ -135,6 +138,14 @@ def serialize(network: nn.Module, metadata: dict[str, str] | None = None) -> byt
 def as_batch(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
     """From uint8 NHWC. The memory stays channels-last, which the convolution kernels prefer."""
     return torch.as_tensor(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2).float() / 255
+
+
+@torch.no_grad()
+def logits_of(network: nn.Module, inputs: Iterable[np.ndarray]) -> np.ndarray:
+    remaining, outputs = iter(inputs), []
+    while batch := list(islice(remaining, INFERENCE_BATCH)):
+        outputs.append(network(as_batch(np.stack(batch))).numpy())
+    return np.concatenate(outputs)
 
 
 def _imported_part(weights: dict[str, Tensor]) -> dict[str, Tensor]:

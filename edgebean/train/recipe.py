@@ -3,14 +3,13 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from edgebean.errors import InputError, closest
-from edgebean.settings import Settings, locate, read_toml, validate
+from edgebean.settings import Settings, locate, read_fraction, read_toml, validate
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +77,7 @@ class Recipe(Settings):
     @field_validator("epsilon", mode="before")
     @classmethod
     def _read_fraction(cls, value: object) -> object:
-        try:
-            return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
-        except (ValueError, ZeroDivisionError):
-            raise ValueError('write it as 0.008 or "2/255"') from None
+        return read_fraction(value) if isinstance(value, str) else value
 
     @field_validator("augment", mode="before")
     @classmethod

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import torch
 
-from edgebean.bundle.ledger import Ledger
+from edgebean.bundle.ledger import Ledger, inherited_splits
 from edgebean.bundle.manifest import FLOAT, PHOTOS, History, Manifest, Preprocessing, weights_file
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft
 from edgebean.data.dataset import Dataset
-from edgebean.data.folders import SPLITS
 from edgebean.errors import InputError
-from edgebean.train.advice import advise
+from edgebean.train.capacity import advise
 from edgebean.train.loop import fit
 from edgebean.train.network import Network, create_network, recipe_of, serialize, starting_weights
 from edgebean.train.recipe import Recipe
@@ -41,13 +40,6 @@ def train_float(
     )
     draft.write(weights_file(FLOAT), serialize(network))
     draft.write(PHOTOS, Ledger(splits=inherited_splits(start, teacher) | dataset.splits_by_key()).to_bytes())
-
-
-def inherited_splits(*bundles: Bundle | None) -> dict[str, str]:
-    """What shaped the starting weights or a teacher has shaped the new model too, even if it has left the data."""
-    pairs = [pair for bundle in bundles if bundle for pair in Ledger.of(bundle).splits.items()]
-    # Where they differ, a photo that either trained on is a training photo.
-    return dict(sorted(pairs, key=lambda pair: -SPLITS.index(pair[1])))
 
 
 def train_network(

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,10 +92,13 @@ class Trainer:
         # Added to the logits in the loss only, so that the model does not learn to favour common classes.
         self._prior = torch.tensor(self._batches.class_shares, dtype=torch.float32, device=self.device).log()
         self._classes, self._targets = self._wanted_answers(len(dataset.labels))
-        self._features = FeatureMap(network, recipe.size)
+        self._features: FeatureMap | None = None
         # It turns the student's features into the teacher's. A quantized network has none to spare for that.
-        self._maps = stage.lessons.maps if stage.lessons and not self._teacher else None
-        self._projection = nn.Identity() if self._maps is None else self._new_projection(self._maps.shape[1])
+        self._projection: nn.Module = nn.Identity()
+        if stage.lessons and not self._teacher:
+            self._features = FeatureMap(network, recipe.size)
+            torch.manual_seed(recipe.seed)
+            self._projection = nn.Conv2d(self._features.channels, stage.lessons.maps.shape[1], 1).to(self.device)
         self._parameters = [*network.parameters(), *self._projection.parameters()]
         self._optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
 
@@ -140,9 +144,8 @@ class Trainer:
             groups[share * self._stage.learning_rate, self._recipe.weight_decay * (tensor.ndim > 1)].append(tensor)
         return [{"params": tensors, "peak": peak, "weight_decay": decay} for (peak, decay), tensors in groups.items()]
 
-    def _new_projection(self, channels: int) -> nn.Module:
-        torch.manual_seed(self._recipe.seed)
-        return nn.Conv2d(self._features.channels, channels, 1).to(self.device)
+    def _recorded_maps(self) -> AbstractContextManager[list[Tensor]]:
+        return self._features.recorded() if self._features else nullcontext([])
 
     def _wanted_answers(self, width: int) -> tuple[Tensor, Tensor]:
         """Each training photo's class, and the probabilities to learn. The teacher alone speaks for a frame."""
@@ -167,12 +170,12 @@ class Trainer:
         with (
             torch.autocast(self.device.type, self._half, enabled=self._half is not None),
             attacked(self._network, pixels, classes, recipe, epsilon, stage.noise, spared) as (pixels, weights),
-            self._features.recorded() as maps,
+            self._recorded_maps() as maps,
         ):
             logits = self._network(pixels).float()
         loss = (weights * cross_entropy(logits + self._prior, targets, reduction="none")).mean()
-        if self._maps is not None:
-            wanted = warp(self._maps[part.indices].to(self.device).float(), views, maps[-1].shape[2])
+        if maps and stage.lessons:
+            wanted = warp(stage.lessons.maps[part.indices].to(self.device).float(), views, maps[-1].shape[2])
             loss = loss + FEATURE_WEIGHT * mse_loss(self._projection(maps[-1].float()), wanted)
         if self._teacher is not None:
             with torch.no_grad():

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from edgebean.data.folders import SPLIT_NAMES, label_text
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.device.transports import LOCAL
 from edgebean.errors import DeviceError, InputError
 from edgebean.progress import track

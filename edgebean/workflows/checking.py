@@ -1,7 +1,7 @@
 """`check` and `trend`."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from edgebean.check.run import Plan, measure
 from edgebean.check.trend import Series, trends
 from edgebean.check.verdict import judge
 from edgebean.data.folders import label_text
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
+from edgebean.device.session import TURN_SECONDS
 from edgebean.device.transports import LOCAL
 from edgebean.errors import EdgebeanError, InputError, closest
+from edgebean.places import Place, as_paths
 from edgebean.report import ci
 from edgebean.report.checks import check_page, trend_page
 from edgebean.runtime.files import write_whole
-
-Place = str | Path
 
 LEAST_FPS, MOST_FPS = 0.2, 1000
 
@@ -42,7 +42,7 @@ def check(
     baseline: Place | None = None,
     limits: Place | None = None,
     time_limit: float = 20,
-    wait: float = 900,
+    wait: float = TURN_SECONDS,
     save: Place | None = None,
     junit: Place | None = None,
     markdown: Place | None = None,
@@ -97,9 +97,9 @@ def check(
     return result
 
 
-def trend(results: Iterable[Place], *, tolerance: float = 0.05, report: Place | None = None) -> list[Series]:
+def trend(results: Place | Sequence[Place], *, tolerance: float = 0.05, report: Place | None = None) -> list[Series]:
     """Latency over stored results, given as files or as folders of them."""
-    places = [Path(place) for place in results]
+    places = as_paths(results)
     files = [file for place in places for file in (sorted(place.glob("*.json")) if place.is_dir() else [place])]
     if not files:
         raise InputError("There are no stored results there. Store some with `edgebean check --save FOLDER`.")

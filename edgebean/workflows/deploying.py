@@ -18,25 +18,19 @@ from pydantic import BaseModel
 
 from edgebean.bundle.manifest import MANIFEST, REFERENCE_INPUTS
 from edgebean.bundle.reading import Bundle
-from edgebean.check.backends import (
-    TENSORRT_START_SECONDS,
-    candidates_of,
-    prepare,
-    profile_for,
-    profile_in,
-    progress_log,
-)
+from edgebean.check.boards import TENSORRT_START_SECONDS, candidates_of, prepare, progress_log
+from edgebean.check.loading import profile_for, profile_in
 from edgebean.device.android.adb import SCHEME
-from edgebean.device.session import Session, connect, runtime_archive
+from edgebean.device.board import Board, connect_board, runtime_archive
 from edgebean.device.transports import transport_for
 from edgebean.errors import DeviceError, EdgebeanError, InputError
+from edgebean.places import Place
 from edgebean.profiles import ANDROID, CPU, Profile
+from edgebean.runtime.deployment import HEALTHY
 from edgebean.runtime.files import write_whole
 from edgebean.runtime.program import PAYLOAD
 from edgebean.runtime.releases import FORMAT_VERSION, RUNTIME, SETTINGS
 from edgebean.settings import read_text
-
-Place = str | Path
 
 MOST_AT_ONCE = 32
 FOR_PHONES = "A phone runs the model inside your app: put its target's folder of the bundle there."
@@ -72,6 +66,10 @@ class Status(BaseModel):
     kept_frames: int
     dropped: dict[str, int]
 
+    @property
+    def is_healthy(self) -> bool:
+        return self.health in HEALTHY
+
 
 class DeviceReport(BaseModel):
     """With neither a status nor an error, the device was left as it was because another had failed."""
@@ -100,13 +98,13 @@ def deploy(
     first, *rest = _addresses(devices, hosts)
     failed = threading.Event()
 
-    def to_board(session: Session) -> dict[str, Any] | None:
-        profile = profile_for(session, opened, target)
-        prepare(session, opened, profile)
+    def to_board(board: Board) -> dict[str, Any] | None:
+        profile = profile_for(board, opened, target)
+        prepare(board, opened, profile)
         settings, files = _release(opened, profile, service)
-        session.push(list(files.values()))
-        session.slow_call("stage", {"settings": settings}, TENSORRT_START_SECONDS, progress_log(session))
-        return None if failed.is_set() else session.call("activate", watch_seconds=watch_seconds)
+        board.push(list(files.values()))
+        board.slow_call("stage", {"settings": settings}, TENSORRT_START_SECONDS, progress_log(board))
+        return None if failed.is_set() else board.call("activate", watch_seconds=watch_seconds)
 
     return _on_each([first], to_board, failed) + _on_each(rest, to_board, failed)
 
@@ -131,11 +129,11 @@ def status(devices: Sequence[str] = (), *, hosts: Place | None = None, pull: Pla
     """`pull` is a folder to copy the log and the kept frames into, with a folder each for several devices."""
     addresses = _addresses(devices, hosts)
 
-    def ask(session: Session) -> dict[str, Any]:
-        found = session.call("status")
+    def ask(board: Board) -> dict[str, Any]:
+        found = board.call("status")
         if pull is not None:
-            own_folder = re.sub(r"[^\w.@-]+", "_", session.name.removeprefix("ssh://")) if len(addresses) > 1 else ""
-            _pull(session, Path(pull, own_folder))
+            own_folder = re.sub(r"[^\w.@-]+", "_", board.name.removeprefix("ssh://")) if len(addresses) > 1 else ""
+            _pull(board, Path(pull, own_folder))
         return found
 
     return _on_each(addresses, ask)
@@ -147,7 +145,7 @@ def rollback(
     """Go back one bundle."""
     arguments = {"watch_seconds": watch_seconds}
     return _on_each(
-        _addresses(devices, hosts), lambda session: session.slow_call("rollback", arguments, TENSORRT_START_SECONDS)
+        _addresses(devices, hosts), lambda board: board.slow_call("rollback", arguments, TENSORRT_START_SECONDS)
     )
 
 
@@ -198,7 +196,7 @@ def _addresses(devices: Sequence[str], hosts: Place | None) -> list[str]:
 
 
 def _on_each(
-    addresses: Sequence[str], job: Callable[[Session], dict[str, Any] | None], failed: threading.Event | None = None
+    addresses: Sequence[str], job: Callable[[Board], dict[str, Any] | None], failed: threading.Event | None = None
 ) -> list[DeviceReport]:
     """With `failed`, the first failure sets it, and no job starts after that."""
     with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
@@ -211,13 +209,13 @@ def _on_each(
 
 
 def _on_one(
-    job: Callable[[Session], dict[str, Any] | None], failed: threading.Event | None, address: str
+    job: Callable[[Board], dict[str, Any] | None], failed: threading.Event | None, address: str
 ) -> DeviceReport:
     if failed and failed.is_set():
         return DeviceReport(device=address)
     try:
-        with connect(address) as session:
-            found = job(session)
+        with connect_board(address) as board:
+            found = job(board)
         return DeviceReport(device=address, status=Status(**found) if found else None)
     except EdgebeanError as error:
         if failed:
@@ -225,15 +223,15 @@ def _on_one(
         return DeviceReport(device=address, error=str(error), exit_code=error.exit_code)
 
 
-def _pull(session: Session, folder: Path) -> None:
+def _pull(board: Board, folder: Path) -> None:
     """Only what is new or has grown. Nothing is removed at either end."""
-    for name, size in session.call("stored_files").items():
+    for name, size in board.call("stored_files").items():
         if not STORED_NAME.fullmatch(name):
-            raise DeviceError(f"{session.name} lists a file that the service never writes: {name!r}. Remove it there.")
+            raise DeviceError(f"{board.name} lists a file that the service never writes: {name!r}. Remove it there.")
         path = folder / name
         if path.exists() and path.stat().st_size >= size:
             continue
-        content = session.slow_call("read_stored", {"name": name}, TENSORRT_START_SECONDS) or b""
+        content = board.slow_call("read_stored", {"name": name}, TENSORRT_START_SECONDS) or b""
         if name.startswith("log/"):
             # A power cut, or a write in progress, can leave half a line at the end.
             content = content[: content.rfind(b"\n") + 1]

@@ -11,8 +11,8 @@ from typing import Any
 from edgebean.device.android import libraries, readings
 from edgebean.device.android.phone import Phone, heat_of
 from edgebean.device.android.providers import PINNED
-from edgebean.device.base import Identity
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
+from edgebean.device.session import Identity
 from edgebean.device.transports import LOCAL
 from edgebean.device.wheels import PACKAGES, download_wheel
 from edgebean.errors import EdgebeanError

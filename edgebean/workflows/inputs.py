@@ -1,20 +1,15 @@
-"""From the arguments of `build` and its steps to a recipe, a teacher and photos."""
+"""From the arguments of `build` and its steps to a recipe, a starting bundle and a teacher."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from edgebean.bundle.reading import Bundle
 from edgebean.compress.presets import load_preset
-from edgebean.data.dataset import Dataset, load_dataset
-from edgebean.data.folders import Photo, photos_under
 from edgebean.errors import InputError
+from edgebean.places import Place
 from edgebean.train.backbones import cached_weights
 from edgebean.train.recipe import TIMM_NAME, Recipe, load_recipe
-from edgebean.train.step import inherited_splits
-
-Place = str | Path
 
 
 def starting_point(
@@ -49,41 +44,3 @@ def chosen_teacher(teacher: Place | None, options: dict[str, Any]) -> tuple[Bund
     if isinstance(teacher, str) and not Path(teacher).exists() and re.fullmatch(TIMM_NAME, teacher):
         return None, options | {"teacher": teacher}
     return Bundle(teacher), options | {"teacher": None}
-
-
-def load_photos(
-    data: Place | Sequence[Place],
-    unlabelled: Sequence[Place],
-    unrelated: Place | None,
-    skip_unreadable: bool,
-    recipe: Recipe,
-    start: Bundle | None,
-    teacher: Bundle | None,
-    labels: Sequence[str] | None = None,
-) -> Dataset:
-    return load_dataset(
-        _paths(data),
-        recipe.size,
-        recipe.seed,
-        earlier=inherited_splits(start, teacher),
-        labels=labels,
-        crop=start.manifest.preprocessing.crop if start else None,
-        unlabelled=_paths(unlabelled),
-        unrelated=None if unrelated is None else Path(unrelated),
-        skip_unreadable=skip_unreadable,
-    )
-
-
-def _paths(data: Place | Sequence[Place]) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | Path) else [Path(place) for place in data]
-
-
-def calibration_frames(folder: Place | None, dataset: Dataset, skip_unreadable: bool) -> list[Photo]:
-    """Camera frames to calibrate on. They need no labels, and a test photo among them stays a test."""
-    if folder is None:
-        return []
-    found = [Photo(path, path.parent.name) for path in photos_under(Path(folder))]
-    held_out = {photo.digest for photo in dataset.split("test")}
-    if frames := [frame for frame in dataset.pixels.add(found, skip_unreadable) if frame.digest not in held_out]:
-        return frames
-    raise InputError(f"{folder} has no frames to calibrate on. Take some with `edgebean capture`.")

@@ -16,7 +16,7 @@ import numpy as np
 from edgebean.data.decode import UnreadablePhoto, read_photo
 from edgebean.device.android.adb import RECONNECT, Adb
 from edgebean.device.android.storage import Storage
-from edgebean.device.base import Identity
+from edgebean.device.session import Identity
 from edgebean.errors import DeviceError, InputError, listing
 from edgebean.runtime.camera import LiveCamera
 from edgebean.runtime.capture import as_jpeg, distinct_frames

@@ -18,8 +18,8 @@ from edgebean.device.android.camera import Camera, open_camera
 from edgebean.device.android.libraries import key_for, libraries_for
 from edgebean.device.android.providers import NNAPI_FLAGS, QNN_OPTIONS
 from edgebean.device.android.storage import Storage
-from edgebean.device.base import Identity, Session, Shot
 from edgebean.device.link import Link
+from edgebean.device.session import TURN_SECONDS, Identity, Session, Shot
 from edgebean.errors import DeviceError
 from edgebean.runtime.bench import YARDSTICK
 from edgebean.runtime.preprocess import preprocess
@@ -79,7 +79,7 @@ class Phone(Session):
             self._control.reply()
         return self._control
 
-    def take_turn(self, wait_seconds: float) -> None:
+    def take_turn(self, wait_seconds: float = TURN_SECONDS) -> None:
         """And then wait until the phone is cool, since a hot one slows itself."""
         deadline = time.monotonic() + wait_seconds
         super().take_turn(wait_seconds)

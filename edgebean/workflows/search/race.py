@@ -17,10 +17,10 @@ from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.studies import METRICS, Candidate
 from edgebean.profiles import Profile
 from edgebean.train.recipe import Recipe
-from edgebean.workflows.search_clock import Clock, TimeUp
-from edgebean.workflows.search_space import BACKBONES, KEYS, Values, recipe_with, time_space, values_of
-from edgebean.workflows.search_timing import untrained_ms
-from edgebean.workflows.study_folder import Split, StudyFolder
+from edgebean.workflows.search.clock import Clock, TimeUp
+from edgebean.workflows.search.space import BACKBONES, KEYS, Values, recipe_with, time_space, values_of
+from edgebean.workflows.search.timing import untrained_ms
+from edgebean.workflows.study.folder import Split, StudyFolder
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""`build --budget-ms`: the most accurate robust network that a device runs within a latency budget.
+"""A search from its options to its winner.
 
 Candidates are timed untrained. Those that fit get a short training in the order that Optuna proposes, and the best
 of them a longer one. Only the validation split is scored.
@@ -17,22 +17,21 @@ import optuna
 from edgebean.bundle.reading import Bundle
 from edgebean.bundle.writing import Draft
 from edgebean.data.dataset import Dataset
-from edgebean.device.session import connect
+from edgebean.device.connection import connect
 from edgebean.device.transports import LOCAL
 from edgebean.errors import InputError, QualityError
 from edgebean.evaluate.studies import Candidate, Search
 from edgebean.profiles import Profile
 from edgebean.report.study import study_page
 from edgebean.train.recipe import Recipe
-from edgebean.workflows.search_race import OPENERS, Race
-from edgebean.workflows.search_space import KEYS, recipe_with
-from edgebean.workflows.search_timing import profile_to_time
-from edgebean.workflows.study_folder import EPSILON, Split, StudyFolder, key_of
+from edgebean.workflows.search.race import OPENERS, Race
+from edgebean.workflows.search.space import KEYS, recipe_with
+from edgebean.workflows.search.timing import profile_to_time
+from edgebean.workflows.study.folder import EPSILON, Split, StudyFolder, key_of
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 30.0
-TURN_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def search_recipe(
         name = key_of(recipe.model_dump(), split.key, budget.ms, fixed, timed_on)
         sampler = optuna.samplers.TPESampler(n_startup_trials=OPENERS, seed=recipe.seed)
         race = Race(folder.optuna_study(f"search-{name}", sampler), split, recipe, budget.ms, budget.minutes)
-        session.take_turn(TURN_SECONDS)
+        session.take_turn()
         all_timed = race.time(session, profile, fixed)
     where = machine.board or machine.cpu
     if not race.fitting():

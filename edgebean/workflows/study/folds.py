@@ -12,7 +12,7 @@ from edgebean.data.groups import fair_test, like_groups
 from edgebean.data.pixels import PixelCache
 from edgebean.data.splits import split_class
 from edgebean.errors import InputError
-from edgebean.workflows.study_folder import Split
+from edgebean.workflows.study.folder import Split
 
 MOST_FOLDS = 20
 

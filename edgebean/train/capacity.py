@@ -12,7 +12,7 @@ import torch
 from edgebean.bundle.manifest import History
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.data.folders import Photo
-from edgebean.statistics import paired_loss
+from edgebean.statistics import SIGNIFICANCE, paired_loss
 from edgebean.train.features import FeatureMap
 from edgebean.train.hardware import training_device
 from edgebean.train.network import as_batch, create_network
@@ -21,7 +21,7 @@ from edgebean.train.recipe import Recipe
 
 # Above this validation accuracy there is too little to gain to pay for the question.
 GOOD_ENOUGH = 0.93
-LEAST_GAIN, SIGNIFICANT = 0.03, 0.05
+LEAST_GAIN = 0.03
 LARGEST_INPUT = 320
 TRAIN_PHOTOS, VAL_PHOTOS, PHOTOS_PER_CLASS = 400, 300, 15
 FEWEST_VAL_PHOTOS = 30
@@ -62,7 +62,7 @@ def advise(dataset: Dataset, recipe: Recipe, history: History) -> str | None:
 
 
 def _clearly_better(right: np.ndarray, other: np.ndarray) -> bool:
-    return right.mean() - other.mean() >= LEAST_GAIN and paired_loss(right, other)[2] < SIGNIFICANT
+    return right.mean() - other.mean() >= LEAST_GAIN and paired_loss(right, other)[2] < SIGNIFICANCE
 
 
 @torch.no_grad()

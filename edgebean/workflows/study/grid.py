@@ -15,7 +15,7 @@ from edgebean.errors import InputError
 from edgebean.evaluate.studies import GridPoint, spreads
 from edgebean.settings import require_known_keys
 from edgebean.train.recipe import Recipe
-from edgebean.workflows.study_folder import Split, StudyFolder, key_of
+from edgebean.workflows.study.folder import Split, StudyFolder, key_of
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.errors import InputError
 from edgebean.evaluate.selection import select_photos
 from edgebean.evaluate.significance import corrected_t_test, holm, sign_test
-from edgebean.evaluate.studies import SIGNIFICANCE, Comparison, Contender, Difference, Run, spread_of, spreads
-from edgebean.workflows.study_folds import group_numbers
+from edgebean.evaluate.studies import Comparison, Contender, Difference, Run, spread_of, spreads
+from edgebean.statistics import SIGNIFICANCE
+from edgebean.workflows.study.folds import group_numbers
 
 # A photo's hash, to whether the model gets it right.
 Answers = Mapping[str, bool]

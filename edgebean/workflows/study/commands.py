@@ -1,4 +1,4 @@
-"""`study`: cross-validation, grid search and comparison. No recipe is ever scored on the test split."""
+"""The three kinds of study. No recipe is ever scored on the test split."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,15 @@ from typing import Any
 from edgebean.data.dataset import Dataset, load_dataset
 from edgebean.errors import InputError, closest
 from edgebean.evaluate.studies import METRICS, Comparison, CrossValidation, GridSearch, Run, pooled_score, spreads
+from edgebean.places import Place, as_paths
 from edgebean.profiles import CPU
 from edgebean.report.study import study_page
 from edgebean.settings import read_toml
 from edgebean.train.recipe import Recipe, load_recipe
-from edgebean.workflows.study_folder import EPSILON, Split, StudyFolder, run_key
-from edgebean.workflows.study_folds import make_folds, require_fold_count
-from edgebean.workflows.study_grid import paper_grid, points_of, try_points
-from edgebean.workflows.study_pairs import FOLD_TEST, compare_bundles, contenders_of
-
-Place = str | Path
+from edgebean.workflows.study.folder import EPSILON, Split, StudyFolder, run_key
+from edgebean.workflows.study.folds import make_folds, require_fold_count
+from edgebean.workflows.study.grid import paper_grid, points_of, try_points
+from edgebean.workflows.study.pairs import FOLD_TEST, compare_bundles, contenders_of
 
 BEST_RECIPE = "best.toml"
 
@@ -117,7 +116,7 @@ def compare(
         raise InputError("Give two or more different --recipe, or two or more different --bundle, but not both kinds.")
     folder = StudyFolder(Path(out))
     if bundles:
-        root, *more = _paths(data)
+        root, *more = as_paths(data)
         if more or options:
             raise InputError("Bundles are compared as they are, on one DATA. Leave out --set and the other folders.")
         result = compare_bundles([Path(name) for name in names], root, target, split, skip_unreadable)
@@ -141,13 +140,9 @@ def as_toml(recipe: Recipe) -> str:
     return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
 
 
-def _paths(data: Place | Sequence[Place]) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | Path) else [Path(place) for place in data]
-
-
 def _load(data: Place | Sequence[Place], recipe: Recipe, skip_unreadable: bool) -> Dataset:
     """As `build` loads it, so that both hold out the same test photos."""
-    return load_dataset(_paths(data), recipe.size, recipe.seed, skip_unreadable=skip_unreadable)
+    return load_dataset(as_paths(data), recipe.size, recipe.seed, skip_unreadable=skip_unreadable)
 
 
 def _run_folds(folder: StudyFolder, recipes: Mapping[str, Recipe], splits: Sequence[Split]) -> list[list[Run]]:

@@ -13,19 +13,18 @@ from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import FLOAT, PHOTOS, REFERENCE_INPUTS, Manifest, Preprocessing, weights_file
 from edgebean.bundle.writing import edit
 from edgebean.check.answers import hold_for_timing
-from edgebean.check.backends import load_model
 from edgebean.check.frames import reference_frames
 from edgebean.check.latency import tight_loop
+from edgebean.check.loading import load_model
 from edgebean.check.result import Timing
 from edgebean.compile.step import compile_target
-from edgebean.compress.step import compress_scheme
+from edgebean.compress.step import compress_schemes
 from edgebean.data.dataset import Dataset, across_classes
 from edgebean.device.session import Session
 from edgebean.errors import InputError
 from edgebean.profiles import CPU, Profile
 from edgebean.train.network import Network, as_batch, create_network, serialize
 from edgebean.train.recipe import Recipe
-from edgebean.workflows.study_folder import at_size
 
 PHOTOS_OF_A_SPLIT = 8
 
@@ -48,7 +47,7 @@ def profile_to_time(session: Session, profiles: Sequence[Profile]) -> Profile:
 def untrained_ms(session: Session, profile: Profile, dataset: Dataset, recipe: Recipe) -> float:
     """The median from frame to label, as `check` gives it, of a bundle that is made as the real one will be."""
     few = [photo for split in ("train", "val") for photo in across_classes(dataset.split(split), PHOTOS_OF_A_SPLIT)]
-    sample = at_size(replace(dataset, photos=few, unlabelled=[]), recipe.size)
+    sample = replace(dataset, photos=few, unlabelled=[]).at_size(recipe.size)
     preprocessing = Preprocessing(size=recipe.size, crop=dataset.pixels.crop)
     with tempfile.TemporaryDirectory() as folder, edit(folder, create=True) as draft:
         draft.restart(
@@ -58,7 +57,7 @@ def untrained_ms(session: Session, profile: Profile, dataset: Dataset, recipe: R
         draft.write(PHOTOS, Ledger(splits={}).to_bytes())
         with _quiet_steps():
             # A target with no INT8 still needs the float graph, which comes with any scheme.
-            compress_scheme(draft, sample, recipe, profile.scheme or CPU, ptq=True)
+            compress_schemes(draft, sample, recipe, [profile.scheme or CPU], ptq=True)
             compile_target(draft, profile)
         model = load_model(session, "candidate", draft, profile, 1)
         hold_for_timing(session, list(reference_frames(draft.read_array(REFERENCE_INPUTS))))

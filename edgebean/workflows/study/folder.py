@@ -21,7 +21,6 @@ from edgebean.attacks.gradient import pgd
 from edgebean.bundle.reading import Bundle
 from edgebean.data.dataset import Dataset
 from edgebean.data.folders import Photo
-from edgebean.data.pixels import PixelCache
 from edgebean.errors import InputError
 from edgebean.evaluate.studies import FORMAT_VERSION, Run, Stored
 from edgebean.runtime.files import write_whole
@@ -159,17 +158,8 @@ def run_key(recipe: Recipe, split: Split) -> str:
     return key_of(recipe.model_dump(), split.key, EPSILON, PGD_STEPS)
 
 
-def at_size(dataset: Dataset, size: int) -> Dataset:
-    """The same photos in the same splits. Loading them anew at another size could split them differently."""
-    if size == dataset.pixels.size:
-        return dataset
-    pixels = PixelCache(size, dataset.pixels.crop)
-    pixels.add([*dataset.photos, *dataset.unlabelled])
-    return replace(dataset, pixels=pixels)
-
-
 def _train_and_score(recipe: Recipe, split: Split, checkpoints: Path) -> Run:
-    dataset = at_size(split.dataset, recipe.size)
+    dataset = split.dataset.at_size(recipe.size)
     network, history = train_network(dataset, recipe, checkpoints, teacher=split.teacher)
     # In the order of their hashes, the first ones are a random sample.
     photos = sorted(dataset.pixels.add(split.scored), key=lambda photo: photo.digest)

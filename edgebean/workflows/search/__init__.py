@@ -1,0 +1,1 @@
+"""`build --budget-ms`: the most accurate robust network that a device runs within a latency budget."""

@@ -1,0 +1,1 @@
+"""`study`: cross-validation, grid search and comparison."""
