@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-TINY = {"stages": 3, "size": 48, "head_width": 32, "epochs": 2, "qat_epochs": 1, "batch_size": 8}
+TINY = {"stages": 3, "size": 48, "head_width": 32, "epochs": 2, "qat_epochs": 1, "batch_size": 8, "teacher": "none"}
 
 
 def command(*arguments):

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgebean.attacks.gradient import Until, apgd, fgsm, pgd
+from edgebean.attacks.gradient import apgd, fgsm, pgd
 from edgebean.attacks.square import square
 from edgebean.bundle.reading import Bundle
 from edgebean.evaluate.effort import QUICK
@@ -50,12 +50,12 @@ TRUE_CURVE = pytest.approx([truly_robust(levels) for levels in (1, 2, 4, 8, 12)]
 
 
 @settings(max_examples=15)
-@given(st.sampled_from([pgd, apgd]), st.sampled_from(Until), st.integers(1, 12), st.integers(0, 99))
-def test_each_photo_stays_within_its_own_epsilon(attack, until, steps, seed):
+@given(st.sampled_from([pgd, apgd]), st.booleans(), st.integers(1, 12), st.integers(0, 99))
+def test_each_photo_stays_within_its_own_epsilon(attack, until_fooled, steps, seed):
     torch.manual_seed(seed)
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 9), torch.nn.ReLU(), torch.nn.Linear(9, 3))
     pixels, epsilon = torch.rand(7, 3, 4, 4), torch.rand(7) / 4
-    attacked = attack(model, pixels, model(pixels).argmax(1), epsilon, steps, until)
+    attacked = attack(model, pixels, model(pixels).argmax(1), epsilon, steps, until_fooled)
     assert torch.all((attacked - pixels).abs().amax((1, 2, 3)) <= epsilon + 1e-6)
     assert 0 <= attacked.min() <= attacked.max() <= 1
 
@@ -73,9 +73,8 @@ def test_square_nears_the_worst_case_with_no_gradient():
     assert (change * WEIGHTS).sum() < -0.9 * 8 * np.abs(WEIGHTS).sum()
 
 
-@pytest.mark.parametrize("until", [Until.FOOLED, Until.FOOLED_OR_OUT_OF_REACH])
-def test_the_curves_of_a_linear_model_are_its_true_ones(until):
-    outcome = siege(Linear(), replace(QUICK, until=until))
+def test_the_curves_of_a_linear_model_are_its_true_ones():
+    outcome = siege(Linear(), QUICK)
     assert truly_robust(1) > 0.7 > 0.2 > truly_robust(12)
     for attack in ("fgsm", "pgd-20", "apgd-20", "worst"):
         assert curve(outcome, attack) == TRUE_CURVE
@@ -98,6 +97,16 @@ def test_a_model_that_beats_one_step_only_is_detected():
 
     (sign,) = siege(Overfitted()).masked_gradients
     assert "one step only" in sign
+
+
+@pytest.mark.parametrize("attack", [pgd, apgd])
+def test_a_loss_that_is_flat_at_first_and_then_steep_is_climbed(attack):
+    def model(pixels):
+        moved = (pixels - 0.5).mean((1, 2, 3)) / 0.03
+        return torch.stack([torch.ones_like(moved), 0.01 * moved + 20 * (moved - 0.9).relu()], 1)
+
+    attacked = attack(model, torch.full((1, 3, 8, 8), 0.5), torch.tensor([0]), 0.03, 20, until_fooled=True)
+    assert model(attacked).argmax() == 1
 
 
 def test_ours_are_no_weaker_than_foolbox(bundle, new_leaves):

@@ -216,6 +216,6 @@ def test_the_weight_of_a_graph_counts_its_multiplications(bundle, monkeypatch):
 @given(st.floats(5, 12), st.booleans())
 def test_the_work_is_bounded_for_any_model(power, thorough):
     effort, heaviness = effort_for(10**power, thorough, None), 10**power / USUAL_WEIGHT
-    assert effort.attacked * effort.attacks.cost * heaviness <= (1152 if thorough else 128)
+    assert effort.attacked * effort.attacks.cost * heaviness <= (512 if thorough else 64)
     assert effort.corrupted * heaviness <= (768 if thorough else 96)
     assert effort_for(10**power, thorough, 7).attacked == 7

@@ -114,7 +114,7 @@ def test_two_processes_train_and_compress_as_one_does(new_leaves, tmp_path):
     assert alone.epochs[0].train_loss == pytest.approx(ours.training.epochs[0].train_loss, abs=2e-3)
     theirs = weights(one)
     gaps = [(tensor - theirs[name]).abs().flatten() for name, tensor in weights(two).items() if tensor.ndim > 1]
-    # A step moves a weight by about the learning rate, 0.0015.
+    # A step moves a weight by about the learning rate, 0.001.
     assert torch.cat(gaps).mean() < 2e-5
 
     shared = ours.schemes["cpu"].history
@@ -136,7 +136,7 @@ def test_mixed_precision_follows_full_precision(new_leaves, tmp_path, monkeypatc
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU reports its own shortage")
 def test_a_batch_that_cannot_fit_is_refused_with_a_size_that_does(new_leaves, tmp_path, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=12e6))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=12_000_000))
     with pytest.raises(InputError, match=r"needs .* GB of memory") as refusal:
         api.train(new_leaves, tmp_path / "out", **{**TINY, "batch_size": 16})
     cure = int(str(refusal.value).rstrip(".").split("micro_batch=")[1])

@@ -69,4 +69,4 @@ def test_one_scene_in_any_file_gets_one_label_in_training_predict_and_check(bund
     for photo, answer in zip(pixels.add(scan(folder.parent).photos), answers, strict=True):
         assert model.predict(pixels.input(photo)).probabilities == answer.probabilities
     checked = api.check(bundle, frames=folder.parent, fps=100)
-    assert (checked.score.correct, checked.agreement.differing) == (7, [])
+    assert (checked.accuracy, checked.agreement.count, checked.agreement.differing) == (1, 7, [])

@@ -72,7 +72,7 @@ def world(dataset, tmp_path, monkeypatch):
 def test_the_best_network_that_fits_wins(world):
     recipe, found = world.search()
     assert (recipe.width, recipe.size, recipe.epochs) == (1, 128, 28) and made_up_ms(values_of(recipe)) <= 1
-    assert recipe.learning_rate == pytest.approx(0.3 * RECIPE.learning_rate) and "mobilenetv4" in recipe.backbone
+    assert "mobilenetv4" in recipe.backbone
     assert found.cut_short is None and found.round_epochs == [2, 8]
     assert all(made_up_ms(values_of(each)) <= 1 for each in world.trained)
     finalists = [values_of(each) for each in world.trained if each.epochs == 8]

@@ -9,6 +9,7 @@ from edgebean import api
 from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import Epoch, History
 from edgebean.bundle.reading import Bundle
+from edgebean.bundle.writing import edit
 from edgebean.data.dataset import load_dataset
 from edgebean.errors import InputError
 from edgebean.train import teacher
@@ -16,6 +17,7 @@ from edgebean.train.capacity import advise
 from edgebean.train.network import create_network
 from edgebean.train.recipe import load_recipe
 from edgebean.train.trainer import Stage, Trainer
+from edgebean.workflows import inputs
 from tests.helpers import TINY
 
 BACKBONE = "mobilenetv2_100.ra_in1k"
@@ -61,7 +63,7 @@ def test_a_student_leans_to_its_teachers_answers(leaves, new_leaves):
 
 def test_what_a_teacher_trained_on_never_tests_its_student(bundle, leaves, new_leaves, tmp_path):
     options = {"teacher": bundle, "unlabelled": [new_leaves]}
-    api.train(leaves, tmp_path / "student", **options, **{**TINY, "seed": 5, "epochs": 1})
+    api.train(leaves, tmp_path / "student", **TINY | options | {"seed": 5, "epochs": 1})
     student = api.compress(tmp_path / "student", leaves, **options)
     assert Ledger.of(Bundle(bundle)).splits.items() < Ledger.of(student).splits.items()
     assert str(bundle) not in student.manifest.model_dump_json()
@@ -74,9 +76,9 @@ def test_a_teacher_that_cannot_teach_says_why(bundle, leaves, own_leaves, tmp_pa
         api.train(leaves, tmp_path / "out", unlabelled=[own_leaves], **TINY)
     shutil.move(own_leaves / "rust", own_leaves / "Rust ")
     with pytest.raises(InputError, match=r'has no class "Rust ?"\. The closest is "rust"'):
-        api.train(own_leaves, tmp_path / "out", teacher=bundle, **TINY)
+        api.train(own_leaves, tmp_path / "out", **TINY | {"teacher": bundle})
     with pytest.raises(InputError, match="closest"):
-        api.train(leaves, tmp_path / "out", teacher="vit_smal_patch14_dinov2", **TINY)
+        api.train(leaves, tmp_path / "out", **TINY | {"teacher": "vit_smal_patch14_dinov2"})
 
 
 def test_symptoms_too_fine_for_the_input_bring_advice(tmp_path):
@@ -99,3 +101,16 @@ def test_symptoms_too_fine_for_the_input_bring_advice(tmp_path):
     assert "need a larger input." in advice
     assert "--size 64" in advice
     assert advise(dataset, recipe, reached(0.97)) is None
+
+
+def test_a_strangers_recipe_fetches_no_teacher_but_the_default_one(own_bundle, monkeypatch):
+    monkeypatch.setattr(inputs, "cached_weights", lambda name: None)
+
+    def start_from_one_taught_by(name):
+        with edit(own_bundle) as draft:
+            draft.manifest.recipe["teacher"] = name
+        return inputs.starting_point(own_bundle, "elsewhere", None, {})[1].teacher
+
+    assert start_from_one_taught_by(usual := load_recipe(None, {}).teacher) == usual
+    with pytest.raises(InputError, match="Add --teacher resnet50"):
+        start_from_one_taught_by("resnet50")

@@ -79,7 +79,7 @@ def test_retraining_starts_from_the_old_weights_and_follows_labels(bundle, leave
     [
         ({"backbone": "resnet188"}, 'closest is "resnet18"'),
         ({"backbone": "resnet18.nothing"}, "no weights"),
-        ({"stages": 40}, "has 7 stages"),
+        ({"stages": 40}, "has 5 stages"),
         ({"learning_rate": 1e30}, "not a number"),
     ],
 )

@@ -1,25 +1,12 @@
 """Attacks that follow the sign of a gradient, on batches of NCHW pixels in 0 to 1."""
 
 from collections.abc import Callable
-from enum import Enum, auto
 
 import torch
 from torch import Tensor
 
 Model = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
-
-# A photo is out of reach once its lead is this many times what the gradient promises anywhere within ε.
-REACH = 2
-STEPS_BEFORE_GIVING_UP = 2
-
-
-class Until(Enum):
-    """How long an iterative attack stays on each photo."""
-
-    LAST_STEP = auto()
-    FOOLED = auto()
-    FOOLED_OR_OUT_OF_REACH = auto()
 
 
 def fgsm(model: Model, pixels: Tensor, classes: Tensor, epsilon: float) -> Tensor:
@@ -34,17 +21,17 @@ def n_fgsm(model: Model, pixels: Tensor, classes: Tensor, epsilon: float, noise:
 
 
 def pgd(
-    model: Model, pixels: Tensor, classes: Tensor, epsilon: float | Tensor, steps: int, until: Until = Until.LAST_STEP
+    model: Model, pixels: Tensor, classes: Tensor, epsilon: float | Tensor, steps: int, until_fooled: bool = False
 ) -> Tensor:
     """Projected gradient ascent on the cross-entropy. `epsilon` may hold one value for each photo."""
-    return _worst_pictures(model, _Climb(pixels, classes, epsilon, steps), _log_odds_against, until)
+    return _worst_pictures(model, _Climb(pixels, classes, epsilon, steps), _log_odds_against, until_fooled)
 
 
 def apgd(
-    model: Model, pixels: Tensor, classes: Tensor, epsilon: float | Tensor, steps: int, until: Until = Until.LAST_STEP
+    model: Model, pixels: Tensor, classes: Tensor, epsilon: float | Tensor, steps: int, until_fooled: bool = False
 ) -> Tensor:
     """Auto-PGD (Croce and Hein, 2020). It climbs the margin, because their DLR loss needs three classes."""
-    return _worst_pictures(model, _AutoClimb(pixels, classes, epsilon, steps), _margin, until)
+    return _worst_pictures(model, _AutoClimb(pixels, classes, epsilon, steps), _margin, until_fooled)
 
 
 class _Climb:
@@ -63,10 +50,6 @@ class _Climb:
 
     def within(self, pictures: Tensor) -> Tensor:
         return pictures.clamp(self.low, self.high)
-
-    def promise(self, gradient: Tensor) -> Tensor:
-        """The most that the loss could still rise, were the model linear."""
-        return (gradient * (torch.where(gradient > 0, self.high, self.low) - self.current)).sum((1, 2, 3))
 
     def keep(self, wanted: Tensor) -> None:
         vars(self).update({name: value[wanted] for name, value in vars(self).items() if isinstance(value, Tensor)})
@@ -108,8 +91,8 @@ class _AutoClimb(_Climb):
 
 
 @torch.no_grad()
-def _worst_pictures(model: Model, climb: _Climb, loss: Loss, until: Until) -> Tensor:
-    """Each photo keeps the step that hurt it most."""
+def _worst_pictures(model: Model, climb: _Climb, loss: Loss, until_fooled: bool) -> Tensor:
+    """Each photo keeps the step that hurt it most. A flat start is no reason to give up: the loss often bends later."""
     worst, least_lead = climb.current.clone(), torch.full_like(climb.rows, torch.inf, dtype=torch.float)
 
     def note(logits: Tensor) -> Tensor:
@@ -120,11 +103,8 @@ def _worst_pictures(model: Model, climb: _Climb, loss: Loss, until: Until) -> Te
 
     for step in range(climb.steps):
         gradient, logits = _gradient(model, climb.current, climb.classes, loss)
-        lead = note(logits)
-        wanted = lead >= 0
-        if until is Until.FOOLED_OR_OUT_OF_REACH and step >= STEPS_BEFORE_GIVING_UP:
-            wanted &= lead < REACH * climb.promise(gradient)
-        if until is not Until.LAST_STEP and not wanted.all():
+        wanted = note(logits) >= 0
+        if until_fooled and not wanted.all():
             if not wanted.any():
                 return worst
             climb.keep(wanted)

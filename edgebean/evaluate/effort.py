@@ -10,15 +10,14 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from edgebean.attacks.gradient import Until
 from edgebean.runtime.ort_runner import session_options
 
-# In multiplications: about the default model's. The budgets below are in photos for a model of this weight.
+# In multiplications: about a millisecond of one core. The budgets below are in photos for a model of this weight.
 USUAL_WEIGHT = 1.25e8
 # A thin layer waits for memory: writing one activation takes as long as this many multiplications.
 ACTIVATION_COST = 60
 FEWEST_PHOTOS = 4
-FEWEST_FOR_DEEP_ATTACKS = 32
+DEEP_PHOTOS, FEWEST_FOR_DEEP_ATTACKS = 128, 32
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,12 @@ class Attacks:
     pgd_steps: int
     apgd_steps: int
     square_queries: int
-    until: Until
     # The time for a photo, as a multiple of QUICK's.
     cost: int
 
 
-QUICK = Attacks(20, 20, 30, Until.FOOLED_OR_OUT_OF_REACH, 1)
-DEEP = Attacks(20, 100, 500, Until.FOOLED, 9)
+QUICK = Attacks(20, 20, 30, 1)
+DEEP = Attacks(20, 100, 500, 4)
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,12 @@ def effort_for(weight: float, thorough: bool, sample: int | None) -> Effort:
         return max(least, min(most, int(budget * speed)))
 
     # A heavy model gets twice the time, since a handful of photos says little.
-    attacks, attacked = QUICK, max(affordable(64, 256), affordable(128, 32))
+    attacks, attacked = QUICK, max(affordable(32, 64), affordable(64, 16))
     corrupted = max(affordable(48, 64), affordable(96, 16))
     if thorough:
-        if sample or affordable(128, 512) >= FEWEST_FOR_DEEP_ATTACKS:
+        if sample or affordable(DEEP_PHOTOS, 512) >= FEWEST_FOR_DEEP_ATTACKS:
             attacks = DEEP
-        attacked, corrupted = affordable(128 * DEEP.cost / attacks.cost, 512), affordable(768, 512)
+        attacked, corrupted = affordable(DEEP_PHOTOS * DEEP.cost / attacks.cost, 512), affordable(768, 512)
     return Effort(
         attacks,
         attacked=sample or attacked * (attacked >= FEWEST_PHOTOS),

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgebean.attacks.gradient import Until, apgd, fgsm, pgd
+from edgebean.attacks.gradient import apgd, fgsm, pgd
 from edgebean.attacks.square import square
 from edgebean.data.parallel import map_in_order
 from edgebean.errors import InputError
@@ -61,8 +61,8 @@ class Siege:
     def run(self, attacks: Attacks, on_float: Outcome | None = None) -> Outcome:
         """Rounding can hide a gradient, so the pictures that fooled the float model count towards the worst too."""
         by_fgsm = self._fgsm()
-        by_pgd = self._search("PGD", self._with_gradients(pgd, attacks.pgd_steps, attacks.until), by_fgsm)
-        by_apgd = self._search("APGD", self._with_gradients(apgd, attacks.apgd_steps, attacks.until), by_pgd)
+        by_pgd = self._search("PGD", self._with_gradients(pgd, attacks.pgd_steps), by_fgsm)
+        by_apgd = self._search("APGD", self._with_gradients(apgd, attacks.apgd_steps), by_pgd)
         by_square = self._search("Square", partial(self._square, attacks.square_queries), self._untouched)
         by_transfer = self._transfer(on_float.fooling if on_float else [])
         tables = {
@@ -133,19 +133,19 @@ class Siege:
                 f"{many:.0%}: the model resists one step only."
             )
         if len(photos := np.flatnonzero(iterated[:, -1])[: min(UNBOUNDED_PHOTOS, self._batch)]):
-            attack = self._with_gradients(pgd, steps, Until.FOOLED)
+            attack = self._with_gradients(pgd, steps)
             pictures = attack(self._inputs[photos], self._classes[photos], np.full(len(photos), UNBOUNDED_LEVELS))
             if (held := self._holds(photos, pictures).sum()) > CHANCE_PHOTOS:
                 yield f"PGD fails on {held} of {len(photos)} photos even at ε = 0.5, which can erase any leaf."
 
-    def _with_gradients(self, method: Callable[..., Tensor], steps: int, until: Until) -> Attack:
+    def _with_gradients(self, method: Callable[..., Tensor], steps: int) -> Attack:
         return lambda inputs, classes, levels: as_bytes(
             method(
                 self._subject.differentiable,
                 *self._tensors(inputs, classes),
                 torch.from_numpy(levels / 255),
                 steps,
-                until,
+                until_fooled=True,
             )
         )
 

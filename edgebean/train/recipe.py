@@ -17,7 +17,10 @@ RECIPES = Path(__file__).parent / "recipes"
 
 QAT_VIEWS = 4_000
 # These are chosen for one backbone. With another, they go back to values that suit any.
-BACKBONE_KEYS = ("stages", "size", "learning_rate", "qat_learning_rate", "width", "patch")
+BACKBONE_KEYS = (
+    *("stages", "size", "width", "patch"),
+    *("teacher", "optimizer", "views", "learning_rate", "qat_learning_rate"),
+)
 REJECT_NAMES = r"unrelated|(not?|non)[ _-]?(a[ _-]?)?lea(f|ves)"
 # timm would read a prefix such as `hf-hub:` as a place to fetch from, and a bundle may come from a stranger.
 TIMM_NAME = r"^[\w.-]+$"
@@ -48,6 +51,7 @@ class Recipe(Settings):
     batch_size: int = Field(16, ge=2)
     micro_batch: int | None = Field(None, ge=2)
     mixed_precision: bool = True
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(3e-4, gt=0)
     # The share of the rate that the layers before the classifier get in float training.
     backbone_rate: float = Field(1, ge=0, le=1)

@@ -74,10 +74,10 @@ def lessons_for(dataset: Dataset, recipe: Recipe, teacher: Bundle | None = None)
             _ask(_answerer(recipe, teacher, size), PixelCache(size, dataset.pixels.crop), unseen)
 
     reduce = _principal_components(entries[:: max(1, len(entries) // PHOTOS_FOR_COMPONENTS)])
-    summaries, maps = [], []
-    for answer in map(_read, entries):
+    summaries, maps = [], torch.empty(len(entries), *reduce(_read(entries[0])["map"]).shape, dtype=torch.half)
+    for row, answer in enumerate(map(_read, entries)):
         summaries.append(answer["logits"].clone() if teacher else answer["map"].float().mean((1, 2)))
-        maps.append(reduce(answer["map"]))
+        maps[row] = reduce(answer["map"])
     cache.evict_unused(folder)
     rows = torch.stack(summaries)
     if teacher:
@@ -87,7 +87,7 @@ def lessons_for(dataset: Dataset, recipe: Recipe, teacher: Bundle | None = None)
         probe = fit_probe(rows[: len(classes)].numpy(), classes)
         probabilities = torch.from_numpy(probe.predict_proba(rows.numpy())).float()
     fingerprint = hashlib.sha256(" ".join(entry.name for entry in entries).encode()).hexdigest()
-    return Lessons(probabilities, torch.stack(maps), fingerprint)
+    return Lessons(probabilities, maps, fingerprint)
 
 
 def _columns_of(teacher: Bundle, labels: Sequence[str]) -> list[int]:

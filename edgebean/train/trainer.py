@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from edgebean.train.augment import View, render, warp
 from edgebean.train.batches import Batches, Part
 from edgebean.train.features import FeatureMap
 from edgebean.train.hardware import half_precision, require_memory, training_device
+from edgebean.train.optimizers import optimizers_for
 from edgebean.train.recipe import Recipe
 from edgebean.train.teacher import Lessons
 
@@ -27,7 +27,7 @@ WARM_UP_SHARE = 0.05
 CYCLE_RISE, CYCLE_START = 0.3, 0.04
 AVERAGED_SHARE = 0.02
 TEACHER_WEIGHT = 0.3
-FEATURE_WEIGHT = 2.0
+FEATURE_WEIGHT = 4.0
 LARGEST_GRADIENT = 5.0
 
 
@@ -100,7 +100,9 @@ class Trainer:
             torch.manual_seed(recipe.seed)
             self._projection = nn.Conv2d(self._features.channels, stage.lessons.maps.shape[1], 1).to(self.device)
         self._parameters = [*network.parameters(), *self._projection.parameters()]
-        self._optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
+        # With batch norm folded in, a quantized network needs only small steps, and the same in every layer.
+        rates = recipe.model_copy(update={"optimizer": "adamw", "backbone_rate": 1}) if self._teacher else recipe
+        self._optimizers = optimizers_for(network, list(self._projection.parameters()), rates, stage.learning_rate)
 
     def state(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._stateful().items()}
@@ -117,7 +119,8 @@ class Trainer:
         steps = range((epoch - 1) * len(self._batches), epoch * len(self._batches))
         title = f"{self._stage.name} {epoch}/{self._stage.epochs}"
         for step in steps if processes.rank() else track(steps, title):
-            self._optimizer.zero_grad()
+            for optimizer in self._optimizers:
+                optimizer.zero_grad()
             for _ in range(self._batches.parts):
                 loss = self._loss(next(parts), (step + 1) / self._steps)
                 self._scaler.scale(loss).backward()
@@ -131,18 +134,9 @@ class Trainer:
             "network": self._network,
             "average": self.average,
             "projection": self._projection,
-            "optimizer": self._optimizer,
+            **{type(optimizer).__name__: optimizer for optimizer in self._optimizers},
             "scaler": self._scaler,
         }
-
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        *_, classifier = (layer for layer in self._network.modules() if list(layer.parameters(recurse=False)))
-        new = {*classifier.parameters(), *self._projection.parameters()}
-        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-        for tensor in self._parameters:
-            share = 1 if tensor in new or self._teacher else self._recipe.backbone_rate
-            groups[share * self._stage.learning_rate, self._recipe.weight_decay * (tensor.ndim > 1)].append(tensor)
-        return [{"params": tensors, "peak": peak, "weight_decay": decay} for (peak, decay), tensors in groups.items()]
 
     def _recorded_maps(self) -> AbstractContextManager[list[Tensor]]:
         return self._features.recorded() if self._features else nullcontext([])
@@ -188,11 +182,15 @@ class Trainer:
         processes.add_up([tensor.grad for tensor in self._parameters if tensor.grad is not None])
         if self._network.training:
             processes.add_up(self._statistics, 1 / processes.count())
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_share(self._recipe.schedule, step, self._steps)
-        self._scaler.unscale_(self._optimizer)
-        nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT, foreach=True)
-        self._scaler.step(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak"] * rate_share(self._recipe.schedule, step, self._steps)
+        norm = nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT, foreach=True)
+        # Clipping spreads a float16 overflow to every gradient, so all skip that step, and not only its own optimizer.
+        if not self._scaler.is_enabled() or norm.isfinite():
+            for optimizer in self._optimizers:
+                optimizer.step()
         self._scaler.update()
         weight = 1 / max(1, AVERAGED_SHARE * step) if self._recipe.average else 1.0
         torch._foreach_lerp_(self._averaged, self._live, weight)

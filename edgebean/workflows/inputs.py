@@ -28,13 +28,17 @@ def starting_point(
 
 
 def refuse_unasked_download(bundle: Bundle, settings: Recipe, options: dict[str, Any]) -> None:
-    """A bundle may come from a stranger, so its recipe alone never makes this machine fetch anything."""
+    """A bundle may come from a stranger, so its recipe alone fetches nothing that a default build would not."""
     name = settings.teacher
-    if name and name == bundle.manifest.recipe.get("teacher") and "teacher" not in options and not cached_weights(name):
+    if name and "teacher" not in options and name == bundle.manifest.recipe.get("teacher") and _is_foreign(name):
         raise InputError(
             f"{bundle.path} was taught by {name}, whose weights are not on this machine.\n"
             f"Add --teacher {name} to download them."
         )
+
+
+def _is_foreign(teacher: str) -> bool:
+    return teacher != load_recipe(None, {}).teacher and not cached_weights(teacher)
 
 
 def chosen_teacher(teacher: Place | None, options: dict[str, Any]) -> tuple[Bundle | None, dict[str, Any]]:

@@ -32,7 +32,7 @@ class Parsed(Exception):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     recipes = shutil.copytree(recipe.RECIPES, tmp_path_factory.mktemp("tiny") / "recipes")
-    values = read_toml(recipes / "default.toml") | TINY | {"stages": 2, "size": 32, "teacher": "none"}
+    values = read_toml(recipes / "default.toml") | TINY | {"stages": 2, "size": 32}
     (recipes / "default.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recipe, "RECIPES", recipes)

@@ -18,7 +18,7 @@ from edgebean.evaluate.studies import METRICS, Candidate
 from edgebean.profiles import Profile
 from edgebean.train.recipe import Recipe
 from edgebean.workflows.search.clock import Clock, TimeUp
-from edgebean.workflows.search.space import BACKBONES, KEYS, Values, recipe_with, time_space, values_of
+from edgebean.workflows.search.space import BACKBONES, KEYS, Values, time_space, values_of
 from edgebean.workflows.search.timing import untrained_ms
 from edgebean.workflows.study.folder import Split, StudyFolder
 
@@ -71,7 +71,7 @@ class Race:
                 candidate = Candidate(values=values)
                 with self.clock.spending("timing", may_overrun=not self.fitting()):
                     try:
-                        recipe = recipe_with(self._recipe, values)
+                        recipe = self._recipe.model_copy(update=values)
                         candidate.ms = untrained_ms(session, profile, self._split.dataset, recipe)
                     except (InputError, QualityError) as error:
                         candidate.error = str(error)
@@ -123,7 +123,7 @@ class Race:
 
         So the first round has no attack, and in the final it grows at the full training's pace.
         """
-        recipe = recipe_with(self._recipe, {**candidate.values, "epochs": self.epochs[number]})
+        recipe = self._recipe.model_copy(update={**candidate.values, "epochs": self.epochs[number]})
         if number == 0:
             return recipe.model_copy(update={"attack": "none", "reliability": False}), self._unattacked
         ramp = min(SLOWEST_RAMP, self._recipe.attack_ramp / ROUNDS[number])

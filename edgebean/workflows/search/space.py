@@ -16,20 +16,12 @@ BACKBONES = {
     # Dense convolutions are slow on a CPU, but they are what a GPU or an NPU is built for.
     "resnet18.a1_in1k": (3, 4),
 }
-# Adam's steps do not scale with the weights, and this backbone's are under a third the size of the others'.
-RATE_SHARES = {"mobilenetv4_conv_small.e2400_r224_in1k": 0.3}
 WIDTHS = (1.0, 0.5)
 SIZES = (48, 64, 80, 96, 112, 128, 160, 192, 224)
 
 
 def values_of(recipe: Recipe) -> Values:
     return {key: getattr(recipe, key) for key in KEYS}
-
-
-def recipe_with(recipe: Recipe, values: Values) -> Recipe:
-    share = RATE_SHARES.get(values["backbone"], 1) / RATE_SHARES.get(recipe.backbone, 1)
-    rates = {key: share * getattr(recipe, key) for key in ("learning_rate", "qat_learning_rate")}
-    return recipe.model_copy(update=values | rates)
 
 
 def families_of(recipe: Recipe, fixed: Collection[str], width: float) -> list[list[Values]]:

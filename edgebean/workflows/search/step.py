@@ -25,7 +25,7 @@ from edgebean.profiles import Profile
 from edgebean.report.study import study_page
 from edgebean.train.recipe import Recipe
 from edgebean.workflows.search.race import OPENERS, Race
-from edgebean.workflows.search.space import KEYS, recipe_with
+from edgebean.workflows.search.space import KEYS
 from edgebean.workflows.search.timing import profile_to_time
 from edgebean.workflows.study.folder import EPSILON, Split, StudyFolder, key_of
 
@@ -96,7 +96,7 @@ def search_recipe(
     if lacking := " or ".join(step for step, done in steps.items() if not done):
         cut_short = f"Not every candidate was {lacking} in {budget.minutes:g} minutes. Raise --search-minutes."
     log.info("search: chose %s, which takes %.2f ms. %s", winner.name, winner.ms, cut_short or "")
-    return recipe_with(recipe, winner.values), Search(
+    return recipe.model_copy(update=winner.values), Search(
         photos=f"{len(split.scored)} validation photos; float models",
         synthetic=dataset.synthetic,
         epsilon=EPSILON,
