@@ -48,7 +48,7 @@ class Profile(Settings):
     @field_validator("int8")
     @classmethod
     def _keep_int8_off_tensorrt(cls, int8: bool, earlier: ValidationInfo) -> bool:
-        if not int8 and earlier.data.get("backend") != "tensorrt":
+        if not int8 and earlier.data.get("backend") not in ("tensorrt", None):
             raise ValueError('only backend = "tensorrt" can do without INT8')
         return int8
 

@@ -2,6 +2,7 @@ import pytest
 
 from edgebean.compress.presets import load_preset
 from edgebean.errors import InputError
+from edgebean.profiles import load_profile
 from edgebean.settings import shipped
 from edgebean.train.recipe import load_recipe
 
@@ -14,7 +15,7 @@ def test_options_override_the_file_which_overrides_the_default(tmp_path):
 
 def test_another_backbone_does_not_inherit_the_cut():
     recipe = load_recipe(None, {"backbone": "resnet18"})
-    assert (recipe.stages, recipe.size) == (0, 224)
+    assert (recipe.stages, recipe.size, recipe.teacher, recipe.optimizer) == (0, 224, None, "adamw")
 
 
 @pytest.mark.parametrize(
@@ -38,3 +39,9 @@ def test_every_shipped_preset_loads():
         "minmax",
         "mean_quantile",
     }
+
+
+def test_a_mistyped_backend_is_the_only_fault_that_a_profile_is_blamed_for(tmp_path):
+    (tmp_path / "mine.toml").write_text('backend = "TensorRT"\nint8 = false\n')
+    with pytest.raises(InputError, match=r"\A[^\n]*backend = 'TensorRT' does not fit[^\n]*\Z"):
+        load_profile(tmp_path / "mine.toml")
