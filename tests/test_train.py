@@ -11,7 +11,7 @@ from edgebean.bundle.ledger import Ledger
 from edgebean.bundle.manifest import Epoch
 from edgebean.bundle.reading import Bundle
 from edgebean.errors import InputError
-from edgebean.train.watch import Watch
+from edgebean.train.watch import Watch, epoch_to_keep
 from tests.helpers import TINY, as_options, command, contents, edgebean
 
 WEIGHTS = "weights/float.safetensors"
@@ -52,6 +52,16 @@ def test_the_watch_stops_and_keeps_the_best_weights(
     assert (history.ended, history.kept_epoch, len(history.epochs)) == (ended, 3, ran)
     kept = safetensors.torch.load(trained.read(WEIGHTS))
     assert all(torch.equal(kept[name], seen[3][name].cpu()) for name in kept)
+
+
+def test_a_chance_dip_under_attack_does_not_throw_away_the_later_epochs():
+    def kept(*losses, attacked=True):
+        figures = {"train_loss": 0, "accuracy": 1, "pgd_loss": 0 if attacked else None, "pgd_accuracy": None}
+        return epoch_to_keep([Epoch(epoch=number, loss=loss, **figures) for number, loss in enumerate(losses, 1)]).epoch
+
+    assert kept(0.7, 0.56, 0.6, 0.6) == 4
+    assert kept(0.7, 0.56, 0.6, 0.7) == 3
+    assert kept(0.7, 0.56, 0.6, 0.6, attacked=False) == 2
 
 
 def test_attacks_find_the_exact_worst_case_of_a_linear_model():

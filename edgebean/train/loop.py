@@ -23,7 +23,7 @@ from edgebean.train.hardware import describe, explaining_memory
 from edgebean.train.network import serialize
 from edgebean.train.recipe import Recipe
 from edgebean.train.trainer import Stage, Trainer
-from edgebean.train.watch import Watch, best_epoch, reason_to_stop
+from edgebean.train.watch import Watch, epoch_to_keep, reason_to_stop
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def fit(network: nn.Module, dataset: Dataset, recipe: Recipe, stage: Stage, chec
             key = "qat_learning_rate" if stage.teacher else "learning_rate"
             raise InputError(f"The loss is not a number in epoch {number}. Lower `{key}` from {stage.learning_rate:g}.")
         epochs.append(latest)
-        if best_epoch(epochs) is latest:
+        if epoch_to_keep(epochs) is latest:
             best = copy.deepcopy(trainer.average.state_dict())
         # By way of memory, since PyTorch hides a full disk behind an error of its own.
         state = io.BytesIO()
@@ -63,7 +63,7 @@ def fit(network: nn.Module, dataset: Dataset, recipe: Recipe, stage: Stage, chec
             f"{stage.name} {number}/{stage.epochs}: loss {train_loss:.3f}; validation {latest.accuracy:.1%}{attacked}"
         )
 
-    kept = best_epoch(epochs).epoch
+    kept = epoch_to_keep(epochs).epoch
     log.info("%s: %s; keeping epoch %d", stage.name, stop or "finished", kept)
     network.load_state_dict(best)
     network.cpu().eval()

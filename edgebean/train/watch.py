@@ -16,6 +16,8 @@ from edgebean.train.recipe import Recipe
 CLEAN_PHOTOS = 1024
 ATTACKED_PHOTOS = 48
 PGD_STEPS = 4
+# On so few attacked photos the loss dips by this share by chance, and a later epoch has learnt more.
+CHANCE_MARGIN = 0.1
 # Single-step training can collapse: the model learns to beat that one step, and PGD accuracy falls to nothing.
 COLLAPSE_SHARE = 0.5
 
@@ -55,16 +57,22 @@ class Watch:
         return cross_entropy(logits, truth).item(), (logits.argmax(1) == truth).float().mean().item()
 
 
-def best_epoch(epochs: Sequence[Epoch]) -> Epoch:
+def epoch_to_keep(epochs: Sequence[Epoch]) -> Epoch:
     """By loss, which is steadier than accuracy on a small split."""
-    return min(epochs, key=lambda epoch: epoch.loss + (epoch.pgd_loss or 0))
+    best = min(epochs, key=_total_loss)
+    margin = 1 if best.pgd_loss is None else 1 + CHANCE_MARGIN
+    return next(epoch for epoch in reversed(epochs) if _total_loss(epoch) <= margin * _total_loss(best))
+
+
+def _total_loss(epoch: Epoch) -> float:
+    return epoch.loss + (epoch.pgd_loss or 0)
 
 
 def reason_to_stop(
     epochs: Sequence[Epoch], patience: int, settled: int
 ) -> Literal["no improvement", "collapse"] | None:
     """Epochs up to `settled`, while the attack is still growing, count for neither reason."""
-    best, last = best_epoch(epochs), epochs[-1]
+    best, last = min(epochs, key=_total_loss), epochs[-1]
     if last.epoch <= settled:
         return None
     if best.pgd_accuracy and all(
