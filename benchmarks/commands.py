@@ -1,6 +1,6 @@
 """The time and peak memory of each command, through the CLI and through Python, on data of several sizes.
 
-python -m benchmarks.commands BUNDLE DATA [--sets 0.1,10,0.1@12mp] [--commands train,predict] [--python 0.1]
+python -m benchmarks.commands BUNDLE DATA [--sets 0.1,1,10,0.1@12mp] [--commands train,predict] [--python 0.1]
 
 Each run is a new process. Each set starts with an empty photo cache, which `train` fills for `compress`.
 Training is one epoch of a small model, so that what grows with the photos is not hidden behind it.
@@ -23,7 +23,7 @@ from edgebean.runtime.machine import cpu_name
 from tests.helpers import slideshow
 
 RECIPE = {"stages": 2, "size": 64, "epochs": 1, "teacher": "none"}
-GROWING = "train,compress,evaluate,predict,check"
+GROWING = "train,compress,evaluate,build,predict,check"
 FIXED = "help,targets,doctor,predict-one,capture,trend,package,compile,import"
 # Prints the time of the call alone, as a program that has already imported edgebean would see it.
 PYTHON = """
@@ -79,8 +79,8 @@ def jobs_on(data: str, photo: str) -> dict[str, Job]:
 def main(
     bundle: Path,
     data: Path,
-    sets: str = typer.Option("0.1,10,0.1@12mp", help="How many times DATA's photos. @12mp enlarges them."),
-    commands: str = typer.Option(f"{FIXED},{GROWING}", help="Also `build`. Empty only makes the sets."),
+    sets: str = typer.Option("0.1,1,10,0.1@12mp", help="How many times DATA's photos. @12mp enlarges them."),
+    commands: str = typer.Option(f"{FIXED},{GROWING}", help="Empty only makes the sets."),
     python: str = typer.Option("0.1", help="The sets that also go through Python."),
 ) -> None:
     """DATA has train, val and test. `predict` reads all three, and `evaluate` and `check` the test split."""

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -131,3 +133,8 @@ def test_compressing_again_removes_what_the_old_weights_made(own_bundle, leaves)
     api.compile(own_bundle)
     assert Bundle(own_bundle).manifest.schemes["cpu"].history is None
     assert [model.name for model in api.evaluate(own_bundle, leaves).beside] == ["Float"]
+
+
+def test_compiling_does_not_wait_for_pytorch(own_bundle):
+    program = "import sys; from edgebean.api import compile; compile(sys.argv[1]); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program, own_bundle]) == b"False\n"

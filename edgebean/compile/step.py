@@ -3,13 +3,7 @@
 import logging
 import shlex
 
-from edgebean.bundle.manifest import (
-    FLOAT,
-    REFERENCE_INPUTS,
-    Target,
-    graph_file,
-    reference_file,
-)
+from edgebean.bundle.manifest import FLOAT, REFERENCE_INPUTS, Target, graph_file, reference_file
 from edgebean.bundle.reading import Bundle, host_runner
 from edgebean.bundle.writing import Draft
 from edgebean.compile import android, cpu, tensorrt

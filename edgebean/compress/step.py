@@ -78,9 +78,7 @@ def compress_schemes(
             history = fit(network, dataset, recipe, _fine_tuning(scheme, dataset, recipe, teacher, lessons), draft.work)
         draft.write(weights_file(scheme), serialize(network))
         agreed = _store_proven_graph(draft, scheme, network, *proof, reject_label)
-        log.info(
-            "%s: the ONNX file gives the trained label on %d of %d photos", scheme, agreed.same_label, agreed.count
-        )
+        log.info("%s: the file gives the trained label on %d of %d photos", scheme, agreed.same_label, agreed.count)
         draft.manifest.schemes[scheme] = Compression(calibration=preset.model_dump(), history=history, agreement=agreed)
         ledger.calibration[scheme] = [frame.digest for frame in chosen_frames]
     ledger.splits = dataset.splits_by_key() | inherited_splits(draft, tutor)

@@ -17,10 +17,7 @@ from edgebean.runtime.files import write_whole
 from edgebean.train.loop import lead_or_follow
 from edgebean.train.step import train_float
 from edgebean.workflows.evaluating import record
-from edgebean.workflows.inputs import (
-    chosen_teacher,
-    starting_point,
-)
+from edgebean.workflows.inputs import chosen_teacher, starting_point
 from edgebean.workflows.photos import calibration_frames, load_photos
 from edgebean.workflows.search.step import budget_of, keep_search, search_recipe
 from edgebean.workflows.training import give_advice

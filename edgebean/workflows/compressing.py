@@ -12,10 +12,7 @@ from edgebean.places import Place
 from edgebean.profiles import CPU, profiles_for, schemes_of
 from edgebean.train.loop import lead_or_follow
 from edgebean.train.recipe import load_recipe
-from edgebean.workflows.inputs import (
-    chosen_teacher,
-    refuse_unasked_download,
-)
+from edgebean.workflows.inputs import chosen_teacher, refuse_unasked_download
 from edgebean.workflows.photos import calibration_frames, load_photos
 
 COMPRESS_KEYS = (

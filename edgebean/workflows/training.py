@@ -9,10 +9,7 @@ from edgebean.bundle.writing import edit
 from edgebean.places import Place
 from edgebean.train.loop import lead_or_follow
 from edgebean.train.step import train_float
-from edgebean.workflows.inputs import (
-    chosen_teacher,
-    starting_point,
-)
+from edgebean.workflows.inputs import chosen_teacher, starting_point
 from edgebean.workflows.photos import load_photos
 
 log = logging.getLogger(__name__)
