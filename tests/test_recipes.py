@@ -37,6 +37,7 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
 def test_every_shipped_preset_loads():
     assert {load_preset(path.stem).estimator for path in shipped("calibration").iterdir()} == {
         "minmax",
+        "mean_minmax",
         "mean_quantile",
     }
 

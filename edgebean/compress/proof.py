@@ -21,7 +21,7 @@ def prove(name: str, trained_logits: np.ndarray, file_logits: np.ndarray) -> Agr
         raise QualityError(
             f"{name} does not answer as the model that was trained: {wrong} of {len(trained)} photos get another label "
             f"with no near tie, and probabilities differ by {gaps.mean():.3f} on average.\n"
-            "The backbone is too sensitive to rounding. Use one with ReLU or ReLU6, such as the default."
+            "It is too sensitive to rounding. Try `--calibration outliers`, or a backbone with ReLU or ReLU6."
         )
     same = int((trained.argmax(1) == chosen).sum())
     return Agreement(count=len(trained), same_label=same, largest_probability_gap=float(gaps.max()))
