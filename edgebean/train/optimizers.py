@@ -45,7 +45,7 @@ def optimizers_for(
     *_, classifier = (layer for layer in network.modules() if list(layer.parameters(recurse=False)))
     new = {*classifier.parameters(), *extra}
     mixing = [layer.weight for layer in network.modules() if _mixes_channels(layer) and layer is not classifier]
-    by_muon = dict.fromkeys(mixing if recipe.optimizer == "muon" else ())
+    by_muon: dict[Any, None] = dict.fromkeys(mixing if recipe.optimizer == "muon" else ())
     alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for tensor in (*network.parameters(), *extra):
         if tensor not in by_muon:
