@@ -30,8 +30,9 @@ class Muon(torch.optim.Optimizer):
             for weights in group["params"]:
                 if weights.grad is None:
                     continue
-                momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
-                momentum.lerp_(weights.grad, 1 - MOMENTUM)
+                if not (state := self.state[weights]):
+                    state["momentum"] = torch.zeros_like(weights)
+                momentum = state["momentum"].lerp_(weights.grad, 1 - MOMENTUM)
                 ahead = weights.grad.lerp(momentum, MOMENTUM).flatten(1)
                 even = zeropower_via_newtonschulz(ahead, NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ, dtype=torch.float32)
                 # The root gives the step a mean square of about one.

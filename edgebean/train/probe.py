@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def fit_probe(features: np.ndarray, classes: np.ndarray) -> "Pipeline":
-    # Late: scikit-learn takes a second to import, and most trainings never need it.
+    # Late: scikit-learn takes a second to import, and a training with no teacher seldom needs it.
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
